@@ -1,0 +1,45 @@
+"""A progress bar on standard error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from corelet._types import Progress, silent
+
+_current: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def progress_bar(show: bool) -> Iterator[Progress]:
+    """A listener that draws the running stage. Inside another bar, it is that bar."""
+    if (outer := _current.get()) is not None or not show:
+        yield outer or silent
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[count]}"),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=console.is_terminal,
+    )
+
+    def listen(stage: str, done: int, total: int | None) -> None:
+        if not bar.tasks or bar.tasks[0].description != stage or done < bar.tasks[0].completed:
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            bar.add_task(stage, total=total, count="")
+        count = f"{done:,}/{total:,}" if total else f"step {done:,}"
+        bar.update(bar.task_ids[0], completed=done, count=count)
+
+    token = _current.set(listen)
+    try:
+        with bar:
+            yield listen
+    finally:
+        _current.reset(token)

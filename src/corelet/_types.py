@@ -1,0 +1,16 @@
+"""Type names shared by every layer."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# A dense array or a CSR matrix; the two have no common base class.
+Matrix: TypeAlias = Any
+# Told of each finished step: the stage's name, its steps so far, and their total if known.
+Progress: TypeAlias = Callable[[str, int, int | None], None]
+
+
+def silent(stage: str, done: int, total: int | None) -> None:
+    """The progress listener that shows nothing."""

@@ -1,0 +1,16 @@
+"""Kernels: each formula once, and its evaluation on blocks of rows."""
+
+from corelet.kernels.basis import DENSE_WIDTH, Basis, nearest_point, self_similarity, squared_norms
+from corelet.kernels.expansion import Expansion
+from corelet.kernels.formulas import KERNEL_NAMES, Kernel
+
+__all__ = [
+    "KERNEL_NAMES",
+    "DENSE_WIDTH",
+    "Basis",
+    "Expansion",
+    "Kernel",
+    "nearest_point",
+    "self_similarity",
+    "squared_norms",
+]

@@ -1,0 +1,96 @@
+"""Elementary functions that take whole tensors in Python and single numbers in compiled loops.
+
+A kernel's formula is written once with these, and serves both the CPU and PyTorch.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic, overload
+
+# Without "reassoc", which would undo the two-part range reduction below.
+_OPTIONS = {"fastmath": {"contract"}, "forceinline": True, "error_model": "numpy"}
+
+
+def decay(x: Any) -> Any:
+    """``exp(-x)`` for ``x >= 0``."""
+    return (-x).exp()
+
+
+def root(x: Any) -> Any:
+    """The square root."""
+    return x.sqrt()
+
+
+def at_least(x: Any, floor: float) -> Any:
+    """``max(x, floor)``, in the precision of ``x``."""
+    return x.clamp(min=floor)
+
+
+def like(constant: float, x: Any) -> Any:
+    """A constant in the precision of ``x``; a bare one would widen the loop to float64."""
+    return constant
+
+
+def _reinterpret(context: Any, bits: Any) -> Any:
+    real = types.float32 if bits.bitwidth == 32 else types.float64
+
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], target.get_value_type(real))
+
+    return real(bits), generate
+
+
+_from_bits = intrinsic(_reinterpret)
+
+
+def _compiled_decay(x: Any) -> Any:
+    """A branch-free exponential, which vectorises where the C library's does not."""
+    single = x == types.float32
+    real: Any = np.float32 if single else np.float64
+    whole: Any = np.int32 if single else np.int64
+    degree, mantissa_bits, bias = (7, 23, 127) if single else (13, 52, 1023)
+    # Values past the cut-off become zero: their products would be denormal, and very slow.
+    cutoff = real(30 if single else 300)
+    taylor = tuple(real(1 / math.factorial(power)) for power in range(degree, -1, -1))
+    log2_e, ln2_high, ln2_low = (
+        real(1 / math.log(2)),
+        real(0.693359375),
+        real(-2.1219444005469058e-4),
+    )
+
+    def implementation(x: Any) -> Any:
+        bounded = min(x, cutoff)
+        halvings = np.rint(bounded * log2_e)
+        rest = (halvings * ln2_high - bounded) + halvings * ln2_low
+        series = real(0)
+        for coefficient in taylor:
+            series = series * rest + coefficient
+        scale = _from_bits(whole((bias - np.int32(halvings)) << mantissa_bits))
+        return series * scale if x < cutoff else real(0)
+
+    return implementation
+
+
+def _compiled_root(x: Any) -> Any:
+    return lambda x: np.sqrt(x)
+
+
+def _compiled_like(constant: Any, x: Any) -> Any:
+    real = np.float32 if x == types.float32 else np.float64
+    return lambda constant, x: real(constant)
+
+
+def _compiled_at_least(x: Any, floor: Any) -> Any:
+    return lambda x, floor: x if x > like(floor, x) else like(floor, x)
+
+
+for _function, _compiled in (
+    (decay, _compiled_decay),
+    (root, _compiled_root),
+    (like, _compiled_like),
+    (at_least, _compiled_at_least),
+):
+    overload(_function, jit_options=_OPTIONS, strict=False)(_compiled)

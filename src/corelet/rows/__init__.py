@@ -1,0 +1,23 @@
+"""The seam between algorithms and data: sources of row blocks, and passes over them."""
+
+from corelet.rows.base import LocalRows, Rows, add, block_slices, from_arrays, split
+from corelet.rows.block import Block, dense, group_sums, join, stack
+from corelet.rows.dataset import Dataset
+from corelet.rows.threads import parallel_map, use_threads
+
+__all__ = [
+    "Block",
+    "Dataset",
+    "LocalRows",
+    "Rows",
+    "add",
+    "block_slices",
+    "dense",
+    "from_arrays",
+    "group_sums",
+    "join",
+    "parallel_map",
+    "split",
+    "stack",
+    "use_threads",
+]

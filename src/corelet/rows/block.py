@@ -1,0 +1,103 @@
+"""A block of labelled rows, the unit of every pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from corelet._types import Array, Matrix
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Rows with their class numbers, weights and positions in the whole data set."""
+
+    X: Matrix
+    y: Array
+    weight: Array
+    index: Array
+    # Whatever an algorithm must remember about these rows from one pass to the next.
+    state: Any = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, which: slice | Array) -> "Block":
+        return Block(self.X[which], self.y[which], self.weight[which], self.index[which])
+
+    def uniform(self, seed: int) -> Array:
+        """One number in (0, 1) a row, fixed by its position however the rows are blocked."""
+        return uniform(self.index, seed)
+
+    def thin(self, chance: Array | float, seed: int) -> "Block":
+        """Keep each row with the given chance, weighted up so that sums stay unbiased."""
+        chances = np.broadcast_to(np.minimum(chance, 1.0), len(self))
+        kept = self.uniform(seed) < chances
+        block = self if kept.all() else self[kept]
+        return replace(block, weight=block.weight / chances[kept])
+
+
+def uniform(positions: Array, seed: int) -> Array:
+    """Numbers in (0, 1) from SplitMix64, which can jump straight to any place in its stream."""
+    bits = (positions.astype(np.uint64) + np.uint64(seed << 32)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return np.asarray(((bits >> np.uint64(12)) + 0.5) / 2.0**52)
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """Put matrices one under another."""
+    if len(matrices) == 1:
+        return matrices[0]
+    if any(sparse.issparse(matrix) for matrix in matrices):
+        return sparse.vstack([sparse.csr_matrix(matrix) for matrix in matrices], format="csr")
+    return np.concatenate(matrices)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """Make one block of several."""
+    return Block(
+        stack([block.X for block in blocks]),
+        np.concatenate([block.y for block in blocks]),
+        np.concatenate([block.weight for block in blocks]),
+        np.concatenate([block.index for block in blocks]),
+    )
+
+
+def dense(X: Matrix) -> Array:
+    """The matrix as an array, not copied if it is one."""
+    return np.asarray(X.toarray() if sparse.issparse(X) else X)
+
+
+def stratified_folds(block: Block, n_folds: int, seed: int) -> Array:
+    """A fold number for each row, with each class dealt evenly among the folds."""
+    folds = np.empty(len(block), int)
+    folds[np.lexsort((block.uniform(seed), block.y))] = np.arange(len(block)) % n_folds
+    return folds
+
+
+def row_keys(X: Matrix) -> list[bytes]:
+    """A key for each row, the same for rows of equal values."""
+    if not sparse.issparse(X):
+        return [row.tobytes() for row in X]
+    spans = pairwise(X.indptr.tolist())
+    return [X.indices[a:b].tobytes() + X.data[a:b].tobytes() for a, b in spans]
+
+
+def distinct(block: Block) -> Block:
+    """Equal rows of one class merged, their weights added, in an order that their values fix."""
+    keys = list(zip(block.y.tolist(), row_keys(block.X), strict=True))
+    order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    firsts = np.flatnonzero([True, *(keys[a] != keys[b] for a, b in pairwise(order.tolist()))])
+    return replace(block[order[firsts]], weight=np.add.reduceat(block.weight[order], firsts))
+
+
+def group_sums(X: Matrix, groups: Array, weight: Array, n_groups: int) -> Matrix:
+    """The weighted sum of each group's rows, sparse if the rows are."""
+    n_rows = len(groups)
+    members = sparse.csc_matrix((weight, groups, np.arange(n_rows + 1)), (n_groups, n_rows))
+    return members.tocsr() @ X

@@ -1,0 +1,204 @@
+"""Rows together with what one pass can tell about them."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from corelet._compile import compiled
+from corelet._types import Array, Matrix
+from corelet.rows.base import Rows, from_arrays
+from corelet.rows.block import Block, distinct
+
+# A sample keeps about this many rows of even the rarest class.
+_MIN_CLASS_SAMPLE = 200
+
+
+class Moments(NamedTuple):
+    """Weighted statistics of each column, which merge without losing digits."""
+
+    weight: float
+    mean: Array
+    scatter: Array
+    low: Array
+    high: Array
+
+    @property
+    def variance(self) -> Array:
+        """The variance of each column."""
+        return self.scatter / self.weight
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The statistics of both sets of rows."""
+        if not self.weight or not other.weight:
+            return self if self.weight else other
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        return Moments(
+            weight,
+            self.mean + gap * (other.weight / weight),
+            self.scatter + other.scatter + gap**2 * (self.weight * other.weight / weight),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+
+@compiled
+def _dense_sums(X: Array, weight: Array) -> tuple[Array, Array, Array, Array]:
+    """Sums of the offsets from the first row and of their squares, and the columns' ranges."""
+    origin, low, high = X[0], X[0].copy(), X[0].copy()
+    first, second = np.zeros(X.shape[1]), np.zeros(X.shape[1])
+    for i in range(len(X)):
+        row, share = X[i], weight[i]
+        for j in range(len(row)):
+            offset = np.float64(row[j]) - origin[j]
+            first[j] += share * offset
+            second[j] += share * offset * offset
+        for j in range(len(row)):
+            low[j] = row[j] if row[j] < low[j] else low[j]
+            high[j] = row[j] if row[j] > high[j] else high[j]
+    return first, second, low, high
+
+
+def moments(X: Matrix, weight: Array) -> Moments:
+    """The statistics of one block, whose values must be finite."""
+    total = float(weight.sum())
+    if not total:
+        return Moments(0.0, *np.zeros((4, X.shape[1])))
+    if sparse.issparse(X):
+        X = X.astype(float)
+        origin, first, second = 0.0, X.T @ weight, X.multiply(X).T @ weight
+        low, high = (np.ravel(extreme(axis=0).toarray()) for extreme in (X.min, X.max))
+    else:
+        origin, (first, second, low, high) = X[0], _dense_sums(np.ascontiguousarray(X), weight)
+    if not np.isfinite(second).all():
+        require_finite(X)
+        raise ValueError("Input X has values too large to square. Scale the features.")
+    scatter = np.maximum(second - first**2 / total, 0)
+    return Moments(total, origin + first / total, scatter, low, high)
+
+
+def require_finite(X: Matrix) -> None:
+    """Refuse NaN and infinity, naming the column."""
+    if np.isfinite(X.data if sparse.issparse(X) else X).all():
+        return
+    cells = sparse.coo_matrix(X)
+    bad = np.flatnonzero(~np.isfinite(cells.data))[0]
+    what = "NaN" if np.isnan(cells.data[bad]) else "infinity"
+    raise ValueError(f"Input X contains {what} in column {cells.col[bad]}. Fill it or drop it.")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Labelled rows of finite floats and positive weights, with their totals."""
+
+    rows: Rows
+    classes: Array
+    class_counts: Array
+    class_weights: Array
+    columns: Moments
+    dtype: np.dtype
+    is_sparse: bool
+    # Stored values, and one past the last position, which counts rows of no weight too.
+    n_entries: int
+    n_positions: int
+
+    @classmethod
+    def scan(cls, rows: Rows, classes: Array) -> "Dataset":
+        """Check and count the rows in one pass."""
+        parts = rows.map(partial(_describe, classes=classes))
+        whole = next(parts)
+        for part in parts:
+            whole = replace(
+                whole,
+                class_counts=whole.class_counts + part.class_counts,
+                class_weights=whole.class_weights + part.class_weights,
+                columns=whole.columns.merge(part.columns),
+                n_entries=whole.n_entries + part.n_entries,
+                n_positions=max(whole.n_positions, part.n_positions),
+            )
+        return replace(whole, rows=rows.derive(_usable))
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows have a positive weight."""
+        return int(self.class_counts.sum())
+
+    @property
+    def n_features(self) -> int:
+        """The width of a row."""
+        return len(self.columns.mean)
+
+    @property
+    def n_bytes(self) -> int:
+        """The memory that the rows take when they are all loaded."""
+        return self.n_entries * (self.dtype.itemsize + 4 * self.is_sparse) + 24 * self.n_rows
+
+    @property
+    def radius(self) -> float:
+        """The root-mean-square distance of a row from the mean."""
+        return float(np.sqrt(self.columns.variance.sum()))
+
+    def scale_gamma(self) -> float:
+        """``gamma="scale"``: one over the width times the variance of all entries."""
+        variance = self.columns.variance.mean() + self.columns.mean.var()
+        return float(1 / (self.n_features * variance)) if variance else 1.0
+
+    def reweighted(self, factors: Array) -> "Dataset":
+        """The rows with each class's weights multiplied by its factor."""
+        return replace(
+            self,
+            rows=self.rows.derive(partial(_reweight, factors=factors)),
+            class_counts=self.class_counts * (factors > 0),
+            class_weights=self.class_weights * factors,
+        )
+
+    def merged(self) -> "Dataset":
+        """In memory with equal rows merged, so that weights and repeats give the very same fit."""
+        rows = distinct(self.rows.collect())
+        return Dataset.scan(from_arrays(rows.X, rows.y, rows.weight), self.classes)
+
+    def sample(
+        self, max_rows: int, max_bytes: float, seed: int, least: Array | int = 0
+    ) -> "Dataset":
+        """A weighted sample in memory, with about ``least`` rows or more of each class.
+
+        Rows that are few enough already are their own sample.
+        """
+        share = min(max_rows / self.n_rows, max_bytes / max(self.n_bytes, 1))
+        if share >= 1:
+            return self
+        chance = np.clip((least + _MIN_CLASS_SAMPLE) / np.maximum(self.class_counts, 1), share, 1)
+        return Dataset.scan(self.rows.sample(chance, seed).gather(), self.classes)
+
+
+def as_floats(X: Matrix) -> Matrix:
+    """The matrix in the narrowest float type that holds its values."""
+    return X.astype(np.result_type(X.dtype, np.float32), copy=False)
+
+
+def _usable(block: Block) -> Block:
+    if not block.weight.all():
+        block = block[block.weight > 0]
+    return replace(block, X=as_floats(block.X))
+
+
+def _reweight(block: Block, factors: Array) -> Block:
+    return _usable(replace(block, weight=block.weight * factors[block.y]))
+
+
+def _describe(block: Block, classes: Array) -> Dataset:
+    n_positions, block = int(block.index.max(initial=-1)) + 1, _usable(block)
+    X, is_sparse = block.X, sparse.issparse(block.X)
+    return Dataset(
+        rows=None,  # type: ignore[arg-type]  # The rows stay where they are.
+        classes=classes,
+        class_counts=np.bincount(block.y, minlength=len(classes)),
+        class_weights=np.bincount(block.y, block.weight, len(classes)),
+        columns=moments(X, block.weight),
+        dtype=X.dtype,
+        is_sparse=is_sparse,
+        n_entries=X.size,
+        n_positions=n_positions,
+    )

@@ -1,0 +1,114 @@
+"""One pool of threads over blocks, with BLAS single-threaded so that two pools never fight."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_n_threads: ContextVar[int] = ContextVar("n_threads", default=1)
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (SciPy brings its own BLAS, seen only once loaded.)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _n_cores() -> int:
+    return int(joblib.cpu_count())
+
+
+@cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """The pool of this process: a forked child inherits no threads, so it gets its own."""
+    return ThreadPoolExecutor(max(32, _n_cores()), thread_name_prefix="corelet")
+
+
+class _SerialBlas:
+    """Holds BLAS at one thread, a process-wide setting, until its last user has left."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+        self._allowed = 1
+
+    def __enter__(self) -> int:
+        with self._lock:
+            if not self._users:
+                allowed = [library.num_threads for library in _blas().lib_controllers]
+                self._allowed = min([_n_cores(), *allowed])
+                self._limit = _blas().limit(limits=1)
+            self._users += 1
+            return self._allowed
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+
+
+@contextmanager
+def use_threads(n_jobs: int | None) -> Iterator[None]:
+    """Run passes on ``n_jobs`` threads.
+
+    ``None`` takes as many as BLAS was allowed: all cores, or a worker's share under joblib.
+    """
+    with _serial_blas as allowed:
+        if n_jobs is not None:
+            allowed = n_jobs if n_jobs > 0 else max(1, _n_cores() + 1 + n_jobs)
+        token = _n_threads.set(allowed)
+        try:
+            yield
+        finally:
+            _n_threads.reset(token)
+
+
+def n_threads() -> int:
+    """The number of threads that a pass started here would use."""
+    return _n_threads.get()
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Apply a function to each item on the pool; results keep the items' order."""
+    n_helpers = min(n_threads(), len(items)) - 1
+    if n_helpers < 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for position in waiting:
+                results[position] = function(items[position])
+        finally:
+            for _ in waiting:  # After an error or Ctrl-C, leave the others nothing to start.
+                pass
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(n_helpers)]
+    token = _n_threads.set(1)  # Every core is busy now, so nested maps run in place.
+    try:
+        work()
+    finally:
+        _n_threads.reset(token)
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return results
