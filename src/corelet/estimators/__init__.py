@@ -1,0 +1,1 @@
+"""scikit-learn's conventions and validation, over the algorithms below."""

@@ -1,0 +1,175 @@
+"""The two kernel classifiers: their parameters and their losses."""
+
+from numbers import Real
+from typing import Any, ClassVar
+
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from corelet import losses
+from corelet.estimators.inputs import NOT_NEGATIVE, keep_arguments
+from corelet.estimators.machine import KernelMachine
+
+
+class CoresetSVC(KernelMachine):
+    """A kernel support vector classifier whose model is a small set of core points.
+
+    Minimises ``|w|^2 / 2 + C * sum(loss(y * (w.phi(x) + b)))`` over all rows, with ``w`` in the
+    span of the core points. More than two classes are fitted one against the rest, on one core set.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss, as in ``SVC``.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    kernel : {"rbf", "matern", "poly", "linear"}, default="rbf"
+    gamma : float, "scale" or "auto", default="scale"
+        As in ``SVC``. Matérn's length scale is ``1 / sqrt(2 * gamma)``.
+    degree, coef0 : int and float, default=3 and 0.0
+        Of the polynomial kernel, as in ``SVC``.
+    nu : {0.5, 1.5, 2.5}, default=1.5
+        The smoothness of the Matérn kernel.
+    n_core : int or "auto", default="auto"
+        At most this many core points; as many as the rows gives the exact machine. "auto" is exact
+        up to 2,000 rows, and past that grows while held-out accuracy pays, up to 4,096 points.
+    diameter : float, default=None
+        In place of ``n_core``: take rows as core points until all are within ``diameter / 2`` of one.
+    refine : bool, default=False
+        Learn where the core points sit, and keep the result if held-out rows prefer it.
+    solver : {"auto", "csvrg"}, default="auto"
+        The optimum in the span, or the published Coreset SVRG, whose limit is biased.
+    fit_intercept : bool, default=True
+        The intercept is free under "auto", and a penalised constant feature under "csvrg".
+    class_weight : dict or "balanced", default=None
+    probability : bool, default=False
+        Calibrate ``predict_proba`` on held-out rows.
+    tol : float, default=None
+        Stop when a step gains less than this share of the objective; for the exact machine, as in
+        ``SVC``. By default 1e-6 on small problems, rising to 1e-2 on large ones.
+    max_iter : int, default=1000
+        The most passes over the rows in the final solve, or epochs for "csvrg".
+    warm_start : bool, default=False
+        Keep the last fit's core points, add more if ``n_core`` grew, and start from its solution.
+    step_size, epoch_length : float and int, default=None
+        For "csvrg". By default both follow from the loss's constants.
+    snapshot : {"last", "random"}, default="last"
+        For "csvrg": option I or II.
+    memory : int or str, default=None
+        The budget for working memory, such as "2GB". By default half of what is free.
+    device : str, default=None
+        "cuda", "cuda:1" or "torch:cpu" runs the kernel products through PyTorch.
+    random_state : int, RandomState or None, default=None
+    n_jobs : int, default=None
+        Threads; by default all cores.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    core_points_ : ndarray or CSR matrix of shape (m, n_features)
+    dual_coef_ : ndarray of shape (1, m) for two classes, else (n_classes, m)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    gamma_ : float
+    n_iter_ : int
+    history_ : dict of ndarray
+        "objective" after each pass, and the "n_core" and "held_out_accuracy" of each core set that
+        ``n_core="auto"`` judged.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelMachine._parameter_constraints,
+        "loss": [StrOptions({"squared_hinge", "hinge"})],
+    }
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        loss: str = "squared_hinge",
+        kernel: str = "rbf",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        nu: float = 1.5,
+        n_core: int | str = "auto",
+        diameter: float | None = None,
+        refine: bool = False,
+        solver: str = "auto",
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        probability: bool = False,
+        tol: float | None = None,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        step_size: float | None = None,
+        epoch_length: int | None = None,
+        snapshot: str = "last",
+        memory: int | str | None = None,
+        device: str | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_arguments(self, locals())
+
+    def _loss(self) -> losses.Loss:
+        return losses.hinge() if self.loss == "hinge" else losses.squared_hinge()
+
+
+class CoresetODM(KernelMachine):
+    """An Optimal margin Distribution Machine whose model is a small set of core points.
+
+    Its loss pulls every margin ``u`` towards 1, from both sides::
+
+        (max(1 - theta - u, 0)^2 + mu * max(u - 1 - theta, 0)^2) / (1 - theta)^2
+
+    Parameters
+    ----------
+    theta : float in [0, 1), default=0.2
+        Margins within ``theta`` of 1 cost nothing.
+    mu : float, default=0.4
+        The cost of a margin that is too large, relative to one that is too small.
+
+    The other parameters, and the attributes, are those of :class:`CoresetSVC`.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelMachine._parameter_constraints,
+        "theta": [Interval(Real, 0, 1, closed="left")],
+        "mu": [NOT_NEGATIVE],
+    }
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        theta: float = 0.2,
+        mu: float = 0.4,
+        kernel: str = "rbf",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        nu: float = 1.5,
+        n_core: int | str = "auto",
+        diameter: float | None = None,
+        refine: bool = False,
+        solver: str = "auto",
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        probability: bool = False,
+        tol: float | None = None,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        step_size: float | None = None,
+        epoch_length: int | None = None,
+        snapshot: str = "last",
+        memory: int | str | None = None,
+        device: str | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_arguments(self, locals())
+
+    def _loss(self) -> losses.Loss:
+        return losses.odm(float(self.theta), float(self.mu))

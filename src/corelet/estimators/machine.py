@@ -1,0 +1,236 @@
+"""What the two kernel classifiers share."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils._param_validation import Interval, Options, StrOptions
+from sklearn.utils.metaestimators import available_if
+
+from corelet._types import Array, Matrix, Progress
+from corelet.calibration import fit_sharpness, probabilities
+from corelet.estimators import inputs
+from corelet.estimators.inputs import COUNT, NOT_NEGATIVE, POSITIVE
+from corelet.kernels import KERNEL_NAMES, Expansion, Kernel
+from corelet.losses import Loss, decide
+from corelet.rows import Dataset, block_slices, parallel_map, use_threads
+from corelet.rows.dataset import require_finite
+from corelet.rows.memory import memory_budget
+from corelet.solvers.objective import Problem
+from corelet.training import EXACT_ROWS, Settings, Trained, train
+
+# Up to this many rows, starting threads takes longer than predicting.
+_FEW_ROWS = 64
+
+
+class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
+    """A kernel classifier on a core set. Subclasses supply the loss."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **inputs.COMMON_CONSTRAINTS,
+        "C": [POSITIVE],
+        "kernel": [StrOptions(set(KERNEL_NAMES))],
+        "gamma": [POSITIVE, StrOptions({"scale", "auto"})],
+        "degree": [COUNT],
+        "coef0": [NOT_NEGATIVE],
+        "nu": [Options(Real, {0.5, 1.5, 2.5})],
+        "n_core": [COUNT, StrOptions({"auto"})],
+        "diameter": [POSITIVE, None],
+        "refine": ["boolean"],
+        "solver": [StrOptions({"auto", "csvrg"})],
+        "fit_intercept": ["boolean"],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
+        "probability": ["boolean"],
+        "tol": [NOT_NEGATIVE, None],
+        "max_iter": [COUNT],
+        "warm_start": ["boolean"],
+        "step_size": [Interval(Real, 0, 1, closed="right"), None],
+        "epoch_length": [COUNT, None],
+        "snapshot": [StrOptions({"last", "random"})],
+        "device": [str, None],
+    }
+
+    @abstractmethod
+    def _loss(self) -> Loss:
+        """The loss that the parameters describe."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Choose core points for the rows ``X`` with labels ``y``, and solve on them.
+
+        ``X`` is an array, a memory map, a sparse matrix, a data frame or a Dask collection.
+        """
+        before = vars(self).copy()
+        with inputs.fitting(self) as progress:
+            data = inputs.training_data(self, X, y, sample_weight)
+            inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
+            if self.solver == "auto" and self.diameter is None and data.n_rows <= EXACT_ROWS:
+                data = data.merged()
+            settings = self._settings(data, progress)
+            data = self._weighted(data)
+            trained = train(data, settings, self._start(before))
+            self._record(trained)
+            self._sharpness = None
+            if self.probability:
+                self._sharpness = fit_sharpness(data, settings, trained.expansion)
+        if not trained.converged:
+            warnings.warn(
+                f"The solver stopped at max_iter={self.max_iter} before reaching its tolerance. "
+                "Raise max_iter or tol, lower C, or scale the features.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _settings(self, data: Dataset, progress: Progress) -> Settings:
+        if self.diameter is not None and self.n_core != "auto":
+            raise ValueError("Set n_core or diameter, not both.")
+        if self.diameter is not None and self.refine:
+            raise ValueError("refine moves the core points, which would break diameter's coverage.")
+        if self.solver == "csvrg" and not data.rows.is_local:
+            raise ValueError(
+                "solver='csvrg' visits one row at a time, which a cluster cannot share. "
+                "Use solver='auto'."
+            )
+        gamma = {"scale": data.scale_gamma(), "auto": 1 / data.n_features}.get(
+            self.gamma, self.gamma
+        )
+        return Settings(
+            kernel=Kernel(
+                self.kernel, float(gamma), int(self.degree), float(self.coef0), float(self.nu)
+            ),
+            problem=Problem(
+                self._loss(), float(self.C), len(data.classes), bool(self.fit_intercept)
+            ),
+            memory=memory_budget(self.memory),
+            n_core=None if self.n_core == "auto" else int(self.n_core),
+            diameter=self.diameter,
+            refine=bool(self.refine),
+            solver=self.solver,
+            tol=None if self.tol is None else float(self.tol),
+            max_iter=self.max_iter,
+            step_size=None if self.step_size is None else float(self.step_size),
+            epoch_length=self.epoch_length,
+            random_snapshot=self.snapshot == "random",
+            seed=inputs.draw_seed(self.random_state),
+            device=self.device,
+            progress=progress,
+        )
+
+    def _weighted(self, data: Dataset) -> Dataset:
+        """The rows with ``class_weight`` applied."""
+        if self.class_weight is None:
+            return data
+        if self.class_weight == "balanced":
+            totals = data.class_weights
+            return data.reweighted(totals[totals > 0].mean() / np.where(totals > 0, totals, 1))
+        labels = data.classes.tolist()
+        unknown = [label for label in self.class_weight if label not in labels]
+        # A fold may lack a class, so extra keys are wrong only if some class has none.
+        if unknown and any(label not in self.class_weight for label in labels):
+            raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+        factors = np.array([self.class_weight.get(label, 1.0) for label in labels], float)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise ValueError("class_weight must be finite and not negative.")
+        data = data.reweighted(factors)
+        inputs.require_two_classes(data)
+        return data
+
+    def _start(self, before: dict[str, Any]) -> Expansion | None:
+        if not self.warm_start or "_expansion" not in before:
+            return None
+        if before["n_features_in_"] != self.n_features_in_ or not np.array_equal(
+            before["classes_"], self.classes_
+        ):
+            raise ValueError("warm_start needs the same features and classes as the last fit.")
+        start: Expansion = before["_expansion"]
+        return start
+
+    def _record(self, trained: Trained) -> None:
+        self._expansion, self._schedule = trained.expansion, trained.schedule
+        self.n_iter_ = len(trained.objectives)
+        self.history_ = {
+            "objective": np.array(trained.objectives),
+            "n_core": np.array([stage.n_points for stage in trained.stages], int),
+            "held_out_accuracy": np.array([1 - stage.error for stage in trained.stages]),
+        }
+
+    @property
+    def core_points_(self) -> Matrix:
+        """The core points, shape (m, d)."""
+        return self._fitted().points
+
+    @property
+    def dual_coef_(self) -> Array:
+        """Each head's coefficients, shape (1, m) for two classes and (classes, m) for more."""
+        return self._fitted().coef[:, :-1]
+
+    @property
+    def intercept_(self) -> Array:
+        """Each head's intercept."""
+        return self._fitted().coef[:, -1]
+
+    @property
+    def gamma_(self) -> float:
+        """The kernel's gamma as a number."""
+        return self._fitted().kernel.gamma
+
+    def _fitted(self) -> Expansion:
+        if "_expansion" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._expansion
+
+    def _respond(self, X: Any, finish: Callable[[Array], Array]) -> Any:
+        """Score the rows block by block, and turn the scores into an answer."""
+        expansion = self._fitted()
+        if inputs.is_dask(X):
+            from corelet.rows import cluster
+
+            empty = finish(np.zeros((0, len(expansion.coef))))
+            return cluster.map_rows(partial(self._respond, finish=finish), X, empty)
+        X = inputs.query_matrix(self, X)
+
+        def scores(part: slice) -> Array:
+            block = X[part]
+            require_finite(block)
+            return expansion.scores(block)
+
+        if X.shape[0] <= _FEW_ROWS:
+            return finish(scores(slice(None)))
+        with use_threads(self.n_jobs):
+            return finish(np.concatenate(parallel_map(scores, block_slices(X.shape[0]))))
+
+    def decision_function(self, X: Any) -> Any:
+        """Scores of shape (n,) for two classes, positive for ``classes_[1]``, else (n, classes)."""
+        return self._respond(X, _flatten)
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row."""
+        self._fitted()
+        return self._respond(X, partial(_labels, classes=self.classes_))
+
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Any) -> Any:
+        """Calibrated probabilities, whose largest is always the predicted class's."""
+        self._fitted()
+        if self._sharpness is None:
+            raise NotFittedError("predict_proba needs a fit with probability=True.")
+        return self._respond(X, partial(probabilities, sharpness=self._sharpness))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _flatten(scores: Array) -> Array:
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def _labels(scores: Array, classes: Array) -> Array:
+    return np.asarray(classes[decide(scores)])

@@ -1,0 +1,1 @@
+"""Solvers for the coefficients of a kernel machine, one algorithm a file."""

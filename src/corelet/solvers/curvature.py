@@ -1,0 +1,99 @@
+"""Preconditioners: the objective's Hessian on a sample of the rows where the loss is curved."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from corelet._types import Array
+from corelet.losses import Loss
+from corelet.rows import Block, parallel_map
+from corelet.solvers.cholesky import inverse_cholesky, add_lower_gram
+from corelet.solvers.design import Design
+from corelet.solvers.objective import Problem, margins
+
+# Curved rows sampled for each core point; fewer give a noisy Hessian.
+_ROWS_PER_POINT = 4
+_MIN_SAMPLE = 2000
+# Multiply-adds of a Hessian that take as long as one cached kernel value takes in a pass.
+_PASS_COST = 8
+# Heads get a Hessian each only while that costs no more than this many passes, and bytes.
+_MAX_PASSES = 10
+_MAX_BYTES = 100e6
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Preconditioner:
+    """Inverse Cholesky factors of the Hessians: one for each head, or one that all share."""
+
+    factors: dict[int, Array]
+    # The passes after which a fresh one has paid for itself.
+    lifetime: float
+
+    def solve(self, vectors: Array, which: Array) -> Array:
+        """Multiply the vectors, one for each head in ``which``, by the inverse Hessian."""
+        if len(self.factors) == 1:
+            (factor,) = self.factors.values()
+            return np.asarray((vectors @ factor.T) @ factor)
+        factors = (self.factors[head] for head in which)
+        return np.array([(f @ vector) @ f for f, vector in zip(factors, vectors, strict=True)])
+
+
+def precondition(
+    design: Design, problem: Problem, coef: Array, which: Array, n_curved: Array
+) -> Preconditioner:
+    """Estimate and factorise the Hessians of the heads in ``which``, at their coefficients."""
+    n_points, n_curved = len(design.basis), np.maximum(n_curved[which], 1)
+    work_per_value = len(which) / 4 + (1 if design.cached else 6)
+    pass_cost = _PASS_COST * design.n_rows * n_points * work_per_value
+    # Where a pass is dear, a larger sample is cheap beside it and saves some.
+    affordable = min(pass_cost / n_points**2, _MAX_BYTES / 8 / n_points) / len(which)
+    size = max(_ROWS_PER_POINT * n_points, _MIN_SAMPLE, affordable)
+    costs = (np.minimum(n_curved, size) + n_points) * n_points**2 / 2 / pass_cost
+    too_dear = costs.sum() > _MAX_PASSES and n_points > 256
+    if too_dear or 8 * len(which) * n_points**2 > _MAX_BYTES:
+        n_curved, costs = n_curved.sum(keepdims=True), costs.max(keepdims=True)
+    chance = size / n_curved * (design.n_rows / design.n_probe_rows)
+    choose = partial(
+        _curved_rows, coef=coef[which], heads=problem.heads[which], loss=problem.loss, chance=chance
+    )
+    factors = design.probe.derive(choose).apply(
+        partial(_factorise, gram=design.gram, C=problem.C, fit_intercept=problem.fit_intercept)
+    )
+    return Preconditioner(dict(zip(which.tolist(), factors, strict=False)), 4 + 3 * costs.sum())
+
+
+def _curved_rows(block: Block, coef: Array, heads: Array, loss: Loss, chance: Array) -> Block:
+    """The sampled rows, with a column of weights for each Hessian."""
+    draw = block.uniform(1)
+    if len(heads) == len(chance):
+        possible = draw < chance.max()
+        if possible.mean() < 0.3:  # Worth a copy, to skip the margins of the rest.
+            block, draw = block[possible], draw[possible]
+    curvature = loss.at(margins(block, coef, heads))[2]
+    if len(chance) < len(heads):
+        chance = chance * (curvature > 0).sum(axis=1, keepdims=True)
+        curvature = curvature.mean(axis=1, keepdims=True)
+    chance = np.clip(chance, 1e-300, 1)
+    weight = curvature * block.weight[:, None] / chance * (draw[:, None] < chance)
+    kept = weight.any(axis=1)
+    return Block(block.X[kept], block.y[kept], weight[kept], block.index[kept])
+
+
+def _factorise(sample: Block, gram: Array, C: float, fit_intercept: bool) -> list[Array]:
+    def factor(weight: Array) -> Array:
+        curved = np.flatnonzero(weight)
+        hessian = np.zeros((len(gram) + 1, len(gram) + 1))
+        hessian[:-1, :-1] = gram
+        hessian[-1, -1] = 0.0 if fit_intercept and len(curved) else 1.0
+        for start in range(0, len(curved), _CHUNK):
+            rows = curved[start : start + _CHUNK]
+            # Kernel columns are nearly collinear, which float32 products would not survive.
+            scaled, root = np.empty((len(rows), len(hessian))), np.sqrt(C * weight[rows])
+            np.multiply(sample.X[rows], root[:, None], out=scaled[:, :-1])
+            scaled[:, -1] = root * fit_intercept
+            add_lower_gram(hessian, scaled)
+        return inverse_cholesky(hessian)
+
+    return parallel_map(factor, list(sample.weight.T))

@@ -1,0 +1,90 @@
+"""The rows laid out as kernel values at the core points: what a linear solver works on."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from corelet._types import Array, Matrix
+from corelet.kernels import Basis
+from corelet.rows import Block, Rows, stack
+
+# Hessians of a design that is not cached are drawn from this many of its rows.
+_PROBE_ROWS = 200_000
+# The kernel among the points, a Hessian, its sample, and its old and new inverse factors.
+BYTES_PER_POINT_PAIR = 64
+
+
+@dataclass(frozen=True)
+class Design:
+    """Blocks whose ``X`` holds kernel values and whose ``state`` holds the rows themselves."""
+
+    rows: Rows
+    n_rows: int
+    basis: Basis
+    features: Rows
+    probe: Rows
+    gram: Array
+    cached: bool
+
+    @classmethod
+    def build(cls, rows: Rows, n_rows: int, basis: Basis, memory: int) -> "Design":
+        """Evaluate the kernel once if its values fit in ``memory``, or else in every pass."""
+        evaluate = partial(_kernel_values, basis=basis)
+        cached = _fits(n_rows, len(basis), basis, memory)
+        features = probe = rows.derive(evaluate, keep=cached)
+        if not cached:
+            thin = partial(Block.thin, chance=_PROBE_ROWS / n_rows, seed=2)
+            probe = rows.derive(thin).derive(evaluate)
+        return cls(rows, n_rows, basis, features, probe, _steadied(basis), cached)
+
+    @property
+    def n_probe_rows(self) -> int:
+        """About how many rows the probe holds."""
+        return self.n_rows if self.cached else min(self.n_rows, _PROBE_ROWS)
+
+    def extended(self, points: Matrix, memory: int) -> "Design":
+        """With more core points, reusing the kernel values that are already cached."""
+        basis = self.basis.at(stack([self.basis.points, points]))
+        # The old values stay alive while the new ones are made.
+        room = memory - self.n_rows * len(self.basis) * basis.dtype.itemsize * self.cached
+        if not self.cached or not _fits(self.n_rows, len(basis), basis, room):
+            return Design.build(self.rows, self.n_rows, basis, room)
+        features = self.features.derive(partial(_more_values, basis=basis.at(points)), keep=True)
+        return Design(self.rows, self.n_rows, basis, features, features, _steadied(basis), True)
+
+    def without(self, share: float, seed: int) -> "Design":
+        """With no weight on the rows that ``held_out`` marks."""
+        mute = partial(without_held_out, share=share, seed=seed)
+        features = self.features.derive(mute, keep=self.cached)
+        probe = features if self.cached else self.probe.derive(mute)
+        return replace(self, features=features, probe=probe)
+
+
+def held_out(block: Block, share: float, seed: int) -> Array:
+    """Mark a random share of the rows, the same ones in every pass."""
+    return block.uniform(seed) < share
+
+
+def _fits(n_rows: int, n_points: int, basis: Basis, memory: int) -> bool:
+    return (n_rows * basis.dtype.itemsize + BYTES_PER_POINT_PAIR * n_points) * n_points <= memory
+
+
+def _steadied(basis: Basis) -> Array:
+    """The kernel among the points, with a ridge that keeps solvers from fitting rounding error."""
+    gram = basis.gram()
+    np.fill_diagonal(gram, gram.diagonal() * (1 + 8 * float(np.finfo(basis.dtype).eps)) + 1e-30)
+    return gram
+
+
+def _kernel_values(block: Block, basis: Basis) -> Block:
+    return replace(block, X=basis.values(block.X), state=block.X)
+
+
+def _more_values(block: Block, basis: Basis) -> Block:
+    return replace(block, X=basis.values(block.state, after=block.X))
+
+
+def without_held_out(block: Block, share: float, seed: int) -> Block:
+    """The block with no weight on its held-out rows."""
+    return replace(block, weight=block.weight * ~held_out(block, share, seed))

@@ -1,0 +1,150 @@
+"""The exact kernel machine, by sequential minimal optimisation of the dual.
+
+With ``f = K @ beta + b``, the dual minimises ``beta @ K @ beta / 2`` plus a convex cost of each
+``beta[i]``, which is the loss's conjugate. An intercept adds ``sum(beta) = 0``.
+"""
+
+import numpy as np
+
+from corelet._compile import compiled, formula
+from corelet._types import Array, Progress, silent
+from corelet.losses import Loss, signs
+from corelet.rows import parallel_map
+from corelet.solvers.objective import Problem, Solution
+
+
+@formula
+def _piece(
+    loss: Loss, price: float, sign: float, beta: float, way: float
+) -> tuple[float, float, float]:
+    """The cost of moving ``beta`` one way: its rate, its curvature, and how far both hold."""
+    alpha, outward = sign * beta, sign * way
+    if alpha > 0 or (alpha == 0 and outward > 0):
+        curvature, edge = 1 / (price * loss.low_curvature), loss.low
+        room = price * loss.max_slope - alpha if outward > 0 else alpha
+    elif loss.high_curvature > 0:
+        curvature, edge = 1 / (price * loss.high_curvature), loss.high
+        room = np.inf if outward < 0 else -alpha
+    else:
+        return np.inf, 0.0, 0.0
+    return (
+        (outward * (alpha * curvature - edge) if room > 1e-14 * abs(alpha) else np.inf),
+        curvature,
+        room,
+    )
+
+
+@compiled
+def _sweep(
+    gram: Array,
+    diagonal: Array,
+    sign: Array,
+    price: Array,
+    loss: Loss,
+    paired: bool,
+    tol: float,
+    beta: Array,
+    fitted: Array,
+) -> tuple[bool, float]:
+    """Take up to ``n / 2`` steps in place. Returns whether optimal, and the intercept."""
+    n = len(beta)
+    raise_rate, lower_rate, stiffness = np.empty(n), np.empty(n), np.empty(n)
+    gains = np.empty(n)
+    for k in range(n):
+        raise_rate[k] = _piece(loss, price[k], sign[k], beta[k], 1.0)[0]
+        lower_rate[k] = _piece(loss, price[k], sign[k], beta[k], -1.0)[0]
+        stiffness[k] = diagonal[k] + 1 / (price[k] * loss.low_curvature) + 1e-12
+    intercept = 0.0
+    for _ in range(n // 2 + 1):
+        up, down, best_up, best_down = 0, 0, np.inf, np.inf
+        for k in range(n):
+            if raise_rate[k] + fitted[k] < best_up:
+                up, best_up = k, raise_rate[k] + fitted[k]
+            if lower_rate[k] - fitted[k] < best_down:
+                down, best_down = k, lower_rate[k] - fitted[k]
+        if paired:
+            bounded = np.isfinite(best_up + best_down)
+            intercept = (best_down - best_up) / 2 if bounded else sign[0] * loss.low
+        if (best_up + best_down if paired else min(best_up, best_down)) >= -tol:
+            return True, intercept
+
+        row = gram[up]
+        if paired:  # The partner is chosen for its second-order gain, as in LIBSVM.
+            for k in range(n):
+                rate = min(best_up + lower_rate[k] - fitted[k], 0.0)
+                gains[k] = rate * rate / max(stiffness[up] + stiffness[k] - 2 * row[k], 1e-12)
+            best = 0.0
+            for k in range(n):
+                if gains[k] > best:
+                    down, best = k, gains[k]
+        moves = (
+            (up, 1.0 if paired or best_up <= best_down else 0.0),
+            (down, -1.0 if paired or best_up > best_down else 0.0),
+        )
+        slope, curvature, room = 0.0, -2 * row[down] if paired else 0.0, np.inf
+        for k, way in moves:
+            if way:
+                rate, bend, reach = _piece(loss, price[k], sign[k], beta[k], way)
+                slope += rate + way * fitted[k]
+                curvature += bend + diagonal[k]
+                room = min(room, reach)
+        step = min(-slope / max(curvature, 1e-12), room)
+        for k, way in moves:
+            beta[k] += way * step
+            raise_rate[k] = _piece(loss, price[k], sign[k], beta[k], 1.0)[0]
+            lower_rate[k] = _piece(loss, price[k], sign[k], beta[k], -1.0)[0]
+        other, rise, fall = gram[down], moves[0][1] * step, moves[1][1] * step
+        for k in range(n):
+            fitted[k] += rise * row[k] + fall * other[k]
+    return False, intercept
+
+
+def solve_dual(
+    gram: Array,
+    y: Array,
+    weight: Array,
+    problem: Problem,
+    start: Array | None = None,
+    *,
+    tol: float,
+    max_iter: int,
+    progress: Progress = silent,
+) -> Solution:
+    """Sweep until no optimality condition is violated by more than ``tol``, as ``SVC`` does."""
+    loss, price, diagonal = problem.loss, problem.C * weight, gram.diagonal().copy()
+    sign = np.ascontiguousarray(signs(y, problem.heads).T)
+    beta, fitted = np.zeros((2, *sign.shape))
+    if start is not None and _can_start(start, sign, problem):
+        # Shrinking a whole head keeps its sum at zero and brings it inside a smaller box.
+        beta = start / np.maximum((np.abs(start) / (price * loss.max_slope)).max(1), 1)[:, None]
+        fitted = beta @ gram
+    intercept, pending = np.zeros(len(sign)), list(range(len(sign)))
+    objectives: list[float] = []
+
+    def sweep(head: int) -> bool:
+        done, intercept[head] = _sweep(
+            gram,
+            diagonal,
+            sign[head],
+            price,
+            loss,
+            problem.fit_intercept,
+            tol,
+            beta[head],
+            fitted[head],
+        )
+        return done
+
+    while pending and len(objectives) < max_iter:
+        finished = parallel_map(sweep, pending)
+        pending = [head for head, done in zip(pending, finished, strict=True) if not done]
+        losses = loss.at(sign * (fitted + intercept[:, None]))[0]
+        objectives.append(float((beta * fitted).sum() / 2 + (losses @ price).sum()))
+        progress("Solving the exact machine", len(objectives), None)
+    return Solution(np.column_stack([beta, intercept]), objectives, not pending)
+
+
+def _can_start(beta: Array, sign: Array, problem: Problem) -> bool:
+    right_sides = problem.loss.high_curvature > 0 or (beta * sign >= 0).all()
+    balanced = not problem.fit_intercept or np.allclose(beta.sum(axis=1), 0, atol=1e-9)
+    return bool(right_sides and balanced)

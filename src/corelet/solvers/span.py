@@ -1,0 +1,106 @@
+"""The true optimum in the span of the core points, by quasi-Newton steps on a sampled Hessian."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from corelet._types import Array, Progress, silent
+from corelet.solvers.curvature import precondition
+from corelet.solvers.design import Design
+from corelet.solvers.lbfgs import Search
+from corelet.solvers.objective import Problem, Solution, Totals, totals
+
+# The quadratic model can promise too little, so its promise must undercut ``tol`` by this much.
+_CAUTION = 2
+# Rows about to enter a narrow rounded corner matter too, so Hessians see a wider one.
+_GUIDE_WIDTH = 4
+
+
+def solve_in_span(
+    design: Design,
+    problem: Problem,
+    start: Array | None = None,
+    *,
+    tol: float,
+    max_iter: int,
+    progress: Progress = silent,
+) -> Solution:
+    """Minimise until each head's objective is within about ``tol`` of its least, relatively."""
+    coef = np.zeros((len(problem.heads), len(design.basis) + 1))
+    if start is not None:  # It may come from before the last points were added.
+        coef[:, : start.shape[1] - 1] = start[:, :-1]
+        coef[:, -1] = start[:, -1] * problem.fit_intercept
+    descent = _Descent(design, max_iter, progress)
+    if problem.loss.smooth:
+        coef, converged = descent.minimise(problem, problem, coef, tol)
+        return Solution(coef, descent.objectives, converged)
+
+    # The hinge has no curvature to follow: round its corner, and sharpen it by stages.
+    width, stage_tol = 1.5, max(tol, 0.01)
+    while True:
+        rounded = problem.smoothed(width)
+        coef, converged = descent.minimise(
+            rounded, problem.smoothed(_GUIDE_WIDTH * width), coef, stage_tol
+        )
+        value, _, sums = evaluate(design, rounded, coef)
+        excess = float((problem.C * sums.rounding / np.maximum(value, 1e-300)).max())
+        if not converged or max(excess, stage_tol) <= tol:
+            return Solution(coef, descent.objectives, converged)
+        width /= 3 if excess > tol else 1
+        stage_tol = max(tol, min(stage_tol, excess / 30))
+
+
+def evaluate(
+    design: Design, problem: Problem, coef: Array, which: Array | slice = slice(None)
+) -> tuple[Array, Array, Totals]:
+    """The objective and gradient of the heads in ``which``, whose coefficients are given."""
+    sums = totals(design.features, coef, problem.heads[which], problem.loss, design.basis.dtype)
+    pull = coef[:, :-1] @ design.gram
+    value = (pull * coef[:, :-1]).sum(axis=1) / 2 + problem.C * sums.loss
+    gradient = problem.C * sums.gradient
+    gradient[:, :-1] += pull
+    gradient[:, -1] *= problem.fit_intercept
+    return value, gradient, sums
+
+
+@dataclass
+class _Descent:
+    """One solve's account of its passes."""
+
+    design: Design
+    max_iter: int
+    progress: Progress
+    objectives: list[float] = field(default_factory=list)
+
+    def minimise(
+        self, problem: Problem, guide: Problem, coef: Array, tol: float
+    ) -> tuple[Array, bool]:
+        """Descend a smooth objective by the Hessians of ``guide``; heads leave as they converge."""
+        value, gradient, sums = evaluate(self.design, problem, coef)
+        search, n_curved = Search(coef, value, gradient), sums.n_curved
+        which = moved = np.arange(len(coef))
+        steps_left = 0.0
+        while True:
+            if steps_left <= 0 and len(moved):
+                hessians = precondition(self.design, guide, search.position, which, n_curved)
+                steps_left = hessians.lifetime
+                search.forget()
+            if len(moved):
+                search.aim(moved, hessians.solve)
+            gain = np.maximum(_CAUTION * search.promised_gain * search.step, search.last_gain)
+            # A head with nothing to separate falls towards zero, and is done well before.
+            floor = 1e-9 * search.value.max() + 1e-20
+            which = which[gain[which] > tol * np.maximum(search.value[which], floor)]
+            if not len(which) or len(self.objectives) >= self.max_iter:
+                self.objectives = self.objectives or [float(search.value.sum())]
+                return search.position, not len(which)
+
+            value, gradient, sums = evaluate(self.design, problem, search.trial(which), which)
+            accepted = search.update(which, value, gradient)
+            moved = which[accepted]
+            n_curved[moved] = sums.n_curved[accepted]
+            steps_left -= 1
+            self.objectives.append(float(search.value.sum()))
+            self.progress(
+                f"Solving on {len(self.design.basis):,} points", len(self.objectives), None
+            )

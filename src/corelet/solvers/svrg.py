@@ -1,0 +1,276 @@
+"""Coreset SVRG (Tan, Zhang and Wang): margins use the true rows, directions their core points."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from corelet._compile import compiled
+from corelet._types import Array, Progress, silent
+from corelet.kernels import Basis, nearest_point, self_similarity
+from corelet.losses import Loss, evaluate, signs
+from corelet.rows import Block, Dataset, LocalRows, Rows, block_slices, group_sums, parallel_map
+from corelet.solvers.objective import Problem, Solution
+
+# The theorem's epoch of 128 L steps is cut to the number of rows, but not below this.
+_SHORTEST_CUT_EPOCH = 50_000
+_STEPS_PER_CALL = 1 << 16
+# The objective must hold still for this many epochs, since one may be short or lucky.
+_CALM_EPOCHS = 3
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The constants of a run. ``strength`` is the paper's lambda, ``C`` times the total weight."""
+
+    strength: float
+    smoothness: float
+    radius: float
+    slope_bound: float
+    epoch_length: int
+    step_size: float | None
+
+    def step(self, epoch: int) -> float:
+        """The step size in an epoch, counted from zero."""
+        if self.step_size is not None:
+            return self.step_size
+        # The hinge has no L, so its step shrinks as the bound for averaged subgradients asks.
+        n_steps = (epoch + 1) * self.epoch_length
+        cautious = self.radius / ((self.radius + 2 * self.slope_bound) * math.sqrt(n_steps))
+        return min(cautious, 8 / n_steps, 0.5)
+
+
+def plan(
+    data: Dataset, basis: Basis, problem: Problem, step_size: float | None, epoch_length: int | None
+) -> Schedule:
+    """Derive from the loss's constants whichever of the step and the epoch length is not given."""
+    strength, loss = problem.C * float(data.class_weights.sum()), problem.loss
+    extremes = data.rows.map(partial(_extremes, basis=basis))
+    heaviest, longest = np.max(list(extremes), axis=0) + np.array([0, problem.fit_intercept])
+    worst_strength = problem.C * data.n_rows * heaviest * longest
+    smoothness = loss.smoothness(worst_strength)
+    radius = loss.norm_bound(strength, math.sqrt(longest))
+    length = epoch_length or math.ceil(min(128 * smoothness, max(data.n_rows, _SHORTEST_CUT_EPOCH)))
+    if step_size is None and loss.smooth:
+        # 1 / (16 L) halves the gap in 128 L steps; a shorter epoch takes bolder steps.
+        step_size = min(max(8 / length, 1 / (16 * smoothness)), 1 / (2 * smoothness))
+    slope_bound = loss.slope_bound(worst_strength / math.sqrt(longest), radius)
+    return Schedule(strength, smoothness, radius, slope_bound, length, step_size)
+
+
+def _extremes(block: Block, basis: Basis) -> tuple[float, float]:
+    return block.weight.max(initial=0), self_similarity(basis.kernel, block.X).max(initial=1e-300)
+
+
+@compiled
+def _take_steps(
+    values: Array,
+    order: Array,
+    sign: Array,
+    price: Array,
+    cell: Array,
+    gram: Array,
+    loss: Loss,
+    step: float,
+    radius: float,
+    snapshot: Array,
+    drift: Array,
+    coef: Array,
+) -> None:
+    """One head's steps on the rows in ``order``, in place, each in O(core points).
+
+    Within the loop ``w = scale * coef + pull * drift``, so that shrinking, drifting and projecting
+    change two numbers. ``|w|^2`` and ``w.drift`` are updated, never recomputed.
+    """
+    gram_drift, gram_coef = np.zeros_like(drift), np.zeros_like(drift)
+    for j in range(len(coef)):
+        for k in range(len(coef)):
+            gram_drift[j] += gram[j, k] * drift[k]
+            gram_coef[j] += gram[j, k] * coef[k]
+    drift_norm, norm, overlap = (
+        (drift * gram_drift).sum(),
+        (coef * gram_coef).sum(),
+        (coef * gram_drift).sum(),
+    )
+    scale, pull, keep = 1.0, 0.0, 1 - step
+    for i in order:
+        row, c = values[i], cell[i]
+        on_coef = on_drift = on_snapshot = 0.0
+        for j in range(len(coef)):
+            on_coef += row[j] * coef[j]
+            on_drift += row[j] * drift[j]
+            on_snapshot += row[j] * snapshot[j]
+        slope = evaluate(loss, sign[i] * (scale * on_coef + pull * on_drift))[1]
+        kick = step * price[i] * sign[i] * (slope - evaluate(loss, sign[i] * on_snapshot)[1])
+
+        norm = keep**2 * norm - 2 * keep * step * overlap + step**2 * drift_norm
+        overlap = keep * overlap - step * drift_norm
+        scale, pull = keep * scale, keep * pull - step
+        if scale < 1e-8:
+            for j in range(len(coef)):
+                coef[j] *= scale
+            scale = 1.0
+        if kick != 0:
+            at_point, gram_row = 0.0, gram[c]
+            for j in range(len(coef)):
+                at_point += gram_row[j] * coef[j]
+            norm += kick**2 * gram_row[c] - 2 * kick * (scale * at_point + pull * gram_drift[c])
+            overlap -= kick * gram_drift[c]
+            coef[c] -= kick / scale
+        if norm > radius**2:
+            shrink = radius / np.sqrt(norm)
+            scale, pull, overlap, norm = scale * shrink, pull * shrink, overlap * shrink, radius**2
+    for j in range(len(coef)):
+        coef[j] = scale * coef[j] + pull * drift[j]
+
+
+def _lay_out(block: Block, basis: Basis, constant: float) -> Block:
+    """Kernel values in ``X``, and each row's core point in ``state``."""
+    values = basis.values(block.X)
+    values += constant
+    return replace(block, X=values, state=nearest_point(block.X, basis.points)[0])
+
+
+class KernelRows:
+    """Kernel rows for the inner loop's random draws: cached whole, or made for a run of draws."""
+
+    def __init__(self, data: Dataset, basis: Basis, constant: float, memory: int) -> None:
+        self._rows = data.rows
+        self._lay_out = partial(_lay_out, basis=basis, constant=constant)
+        self.positions = np.concatenate(list(data.rows.map(lambda block: block.index)))
+        row_bytes = len(basis) * basis.dtype.itemsize + data.n_bytes / data.n_rows
+        self._run = max(int(memory / 3 / row_bytes), 1)
+        self._shape = len(basis), basis.dtype
+        self._whole = (
+            self._tabulate(data.rows, self.positions) if data.n_rows <= self._run else None
+        )
+        self.laid_out = data.rows.derive(self._lay_out)
+        if (whole := self._whole) is not None:
+            parts = block_slices(len(whole))
+            self.laid_out = LocalRows.of(replace(whole[p], state=whole.state[p]) for p in parts)
+
+    def _tabulate(self, rows: Rows, positions: Array) -> Block:
+        n, (width, dtype) = len(positions), self._shape
+        table = Block(
+            np.empty((n, width), dtype), np.empty(n, int), np.empty(n), positions, np.empty(n, int)
+        )
+
+        def fill(block: Block) -> int:
+            if len(block):
+                block, at = self._lay_out(block), np.searchsorted(positions, block.index)
+                table.X[at], table.y[at], table.weight[at] = block.X, block.y, block.weight
+                table.state[at] = block.state
+            return len(block)
+
+        rows.sum(fill)
+        return table
+
+    def runs(self, draws: Array) -> Iterator[tuple[Block, Array]]:
+        """Tables of kernel rows, each with the order in which to visit it."""
+        length = self._run if self._whole is None else _STEPS_PER_CALL
+        for start in range(0, len(draws), length):
+            order = draws[start : start + length]
+            if self._whole is not None:
+                yield self._whole, order
+            else:
+                wanted, order = np.unique(self.positions[order], return_inverse=True)
+                yield (
+                    self._tabulate(self._rows.derive(partial(_select, wanted=wanted)), wanted),
+                    order,
+                )
+
+
+def _select(block: Block, wanted: Array) -> Block:
+    slots = np.minimum(np.searchsorted(wanted, block.index), len(wanted) - 1)
+    return block[wanted[slots] == block.index]
+
+
+def _snapshot_sums(block: Block, coef: Array, problem: Problem) -> tuple[float, Array]:
+    """The loss, and its gradient with each row's direction moved to its core point."""
+    sign = signs(block.y, problem.heads)
+    value, slope, _ = problem.loss.at(sign * (block.X @ coef.T.astype(block.X.dtype)))
+    gradient = group_sums(sign * slope, block.state, block.weight, coef.shape[1])
+    return problem.C * float(block.weight @ value.sum(axis=1)), problem.C * gradient.T
+
+
+def run_epoch(
+    source: KernelRows,
+    gram: Array,
+    problem: Problem,
+    step: float,
+    radius: float,
+    draws: Array,
+    snapshot: Array,
+    drift: Array,
+) -> Array:
+    """The iterate after one step for each draw, starting from the snapshot."""
+    coef = snapshot.copy()
+    for table, order in source.runs(draws):
+        sign = np.ascontiguousarray(signs(table.y, problem.heads).T)
+        price = problem.C * len(source.positions) * table.weight
+
+        def advance(
+            head: int,
+            table: Block = table,
+            order: Array = order,
+            sign: Array = sign,
+            price: Array = price,
+        ) -> None:
+            _take_steps(
+                table.X,
+                order,
+                sign[head],
+                price,
+                table.state,
+                gram,
+                problem.loss,
+                step,
+                radius,
+                snapshot[head],
+                np.ascontiguousarray(drift[head]),
+                coef[head],
+            )
+
+        parallel_map(advance, range(len(coef)))
+    return coef
+
+
+def solve_csvrg(
+    data: Dataset,
+    basis: Basis,
+    problem: Problem,
+    schedule: Schedule,
+    start: Array | None = None,
+    *,
+    random_snapshot: bool,
+    tol: float,
+    max_iter: int,
+    memory: int,
+    seed: int,
+    progress: Progress = silent,
+) -> Solution:
+    """Run epochs until the objective changes by less than ``tol``, relatively.
+
+    The published method has no intercept. One is fitted as a constant feature, so it is penalised.
+    """
+    constant = float(problem.fit_intercept)
+    source, gram = KernelRows(data, basis, constant, memory), basis.gram() + constant
+    rng = np.random.default_rng(seed)
+    coef = np.zeros((len(problem.heads), len(basis))) if start is None else start[:, :-1].copy()
+    objectives: list[float] = []
+    while True:
+        loss, drift = source.laid_out.sum(partial(_snapshot_sums, coef=coef, problem=problem))
+        objectives.append(float(((coef @ gram) * coef).sum() / 2 + loss))
+        changes = np.abs(np.diff(objectives[-1 - _CALM_EPOCHS :]))
+        converged = len(changes) == _CALM_EPOCHS and changes.max() <= tol * objectives[-1]
+        if converged or len(objectives) > max_iter:
+            intercept = constant * coef.sum(axis=1)
+            return Solution(np.column_stack([coef, intercept]), objectives[1:], bool(converged))
+        # Option II keeps a random iterate, so the steps after it need not be taken.
+        length = rng.integers(schedule.epoch_length) if random_snapshot else schedule.epoch_length
+        draws = rng.integers(data.n_rows, size=length)
+        step = schedule.step(len(objectives) - 1)
+        coef = run_epoch(source, gram, problem, step, schedule.radius, draws, coef, drift)
+        progress("Coreset SVRG", len(objectives), None)
