@@ -1,0 +1,21 @@
+"""The two classifiers that one sample per class defines."""
+
+import numpy as np
+
+from corelet._types import Array, Matrix
+from corelet.kernels import nearest_point
+
+
+def by_direction(samples: Array, X: Matrix) -> Array:
+    """Class 1 where ``(samples[1] - samples[0]) . x`` is positive, else class 0."""
+    if len(samples) != 2:
+        raise ValueError("The directional evaluator needs two classes. Use the nearest prototype.")
+    return np.asarray(X @ (samples[1] - samples[0]) > 0, np.intp)
+
+
+def by_prototype(samples: Array, X: Matrix) -> Array:
+    """The number of each row's nearest sample."""
+    return nearest_point(X, samples)[0]
+
+
+EVALUATORS = {"prototype": by_prototype, "direction": by_direction}

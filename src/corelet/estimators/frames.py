@@ -1,0 +1,46 @@
+"""Give results back in the kind of container that the input came in."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from corelet._types import Array, Matrix
+from corelet.estimators.inputs import is_dask
+from corelet.rows import Dataset, dense
+
+
+def empty_like(original: Any) -> Any:
+    """A container of the same kind and columns, light enough to send to a worker."""
+    if isinstance(original, Dataset):
+        return sparse.csr_matrix((1, 1)) if original.is_sparse else np.empty(0)
+    if is_dask(original):
+        return original._meta
+    if nw.dependencies.is_into_dataframe(original) or nw.dependencies.is_into_series(original):
+        return nw.from_native(original, eager_only=True, allow_series=True).head(0).to_native()
+    return type(original)((1, 1)) if sparse.issparse(original) else np.empty(0)
+
+
+def rows_like(template: Any, X: Matrix) -> Any:
+    """The rows as a data frame, a sparse matrix or an array, whichever the template is."""
+    if nw.dependencies.is_into_dataframe(template):
+        frame = nw.from_native(template, eager_only=True)
+        if nw.dependencies.is_pandas_dataframe(template):  # Its column names need not be strings.
+            return type(template)(dense(X), columns=template.columns)
+        return nw.from_numpy(dense(X), frame.columns, backend=frame.implementation).to_native()
+    if sparse.issparse(template):
+        return sparse.csr_array(X) if isinstance(template, sparse.sparray) else sparse.csr_matrix(X)
+    return dense(X)
+
+
+def labels_like(template: Any, y: Array) -> Any:
+    """The labels as a series if the template is one, else as an array."""
+    if not nw.dependencies.is_into_series(template):
+        return y
+    if nw.dependencies.is_pandas_series(template):
+        return type(template)(y, name=template.name, dtype=template.dtype)
+    series = nw.from_native(template, series_only=True)
+    return nw.new_series(
+        series.name, y.tolist(), series.dtype, backend=series.implementation
+    ).to_native()

@@ -1,0 +1,173 @@
+"""The estimator for gradient matching."""
+
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import accuracy_score
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from corelet._types import Array
+from corelet.condense.evaluators import EVALUATORS
+from corelet.condense.matching import Rates, match_gradients
+from corelet.condense.schedule import score_lengths
+from corelet.estimators import inputs
+from corelet.estimators.frames import empty_like, labels_like, rows_like
+from corelet.estimators.inputs import COUNT, NOT_NEGATIVE, POSITIVE
+from corelet.losses import head_classes, signs
+from corelet.rows.dataset import require_finite
+from corelet.rows.memory import memory_budget
+
+_SCHEDULE_ROWS = 15_000
+
+
+class GradientMatching(BaseEstimator):
+    """Condense a training set to one synthetic row per class, by matching hinge SVM gradients.
+
+    Each restart draws new linear heads and trains them on the real rows for ``n_steps``, while the
+    samples move to give those heads the same gradient. Steps and scales that are left at ``None``
+    follow the data: with ``P = mean(|x|^2)``, they are as given below.
+
+    Parameters
+    ----------
+    n_restarts : int, default=10
+        The paper's T_out.
+    n_steps : int or "auto", default="auto"
+        T_in. "auto" cross-validates lengths up to 30, among those that keep real rows active.
+    alpha : float, default=None
+        The heads' penalty lambda; ``0.01 * P``.
+    weight_step : float, default=None
+        eta_w; ``1 / P``.
+    sample_step : float in (0, 0.5], default=0.1
+        eta_S.
+    weight_scale, sample_scale : float, default=None
+        sigma_w and sigma_S, the deviations of the initial entries; ``0.1 / sqrt(P)`` and
+        ``0.01 * sqrt(P / n_features)``.
+    rule : {"classwise", "pooled"}, default="classwise"
+        Match each class's gradient, or the whole set's.
+    one_vs_rest : bool, default=False
+        Use Algorithm 2, a head for each class, even for two classes.
+    memory, random_state, n_jobs, verbose
+        As for :class:`CoresetSVC`.
+
+    Attributes
+    ----------
+    samples_ : ndarray of shape (n_classes, n_features)
+    labels_, classes_ : ndarray of shape (n_classes,)
+    init_samples_, init_coef_, row_coef_ : ndarray
+        ``samples_[k]`` is ``init_coef_[k] * init_samples_[k]`` plus the sum of
+        ``row_coef_[i] * X[i]`` over class ``k``. The pooled rule mixes classes, and its
+        coefficients are ``None``.
+    init_heads_ : ndarray of shape (n_restarts, n_heads, n_features)
+    trace_ : dict of ndarray of shape (n_restarts, n_steps)
+        "real_activity", "synthetic_activity", "real_gradient_norm", "synthetic_gradient_norm" and
+        "discrepancy"; and by class, "all_rows_active" and "sample_active".
+    n_steps_ : int
+    step_scores_ : dict
+        The held-out accuracy of each length that "auto" compared.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **inputs.COMMON_CONSTRAINTS,
+        "n_restarts": [COUNT],
+        "n_steps": [COUNT, StrOptions({"auto"})],
+        "alpha": [POSITIVE, None],
+        "weight_step": [POSITIVE, None],
+        "sample_step": [Interval(Real, 0, 0.5, closed="right")],
+        "weight_scale": [NOT_NEGATIVE, None],
+        "sample_scale": [NOT_NEGATIVE, None],
+        "rule": [StrOptions({"classwise", "pooled"})],
+        "one_vs_rest": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        n_restarts: int = 10,
+        n_steps: int | str = "auto",
+        *,
+        alpha: float | None = None,
+        weight_step: float | None = None,
+        sample_step: float = 0.1,
+        weight_scale: float | None = None,
+        sample_scale: float | None = None,
+        rule: str = "classwise",
+        one_vs_rest: bool = False,
+        memory: int | str | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        inputs.keep_arguments(self, locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the samples."""
+        with inputs.fitting(self) as progress:
+            data = inputs.training_data(self, X, y, sample_weight)
+            names = ("alpha", "weight_step", "sample_step", "weight_scale", "sample_scale")
+            given = {name: getattr(self, name) for name in names}
+            rates = Rates.for_data(data, self.rule == "pooled", **given)
+            if rates.alpha * rates.weight_step > 1 + 1e-12:
+                raise ValueError("alpha * weight_step must be at most 1, or the heads oscillate.")
+            labels = np.arange(len(data.classes))
+            tau = signs(labels, labels if self.one_vs_rest else head_classes(len(labels))).T
+            seed, memory = inputs.draw_seed(self.random_state), memory_budget(self.memory)
+            samples, heads = rates.draw(tau, self.n_restarts, data.n_features, seed)
+
+            n_steps, self.step_scores_ = self.n_steps, {}
+            if n_steps == "auto":
+                score = partial(
+                    score_lengths,
+                    tau=tau,
+                    samples=samples,
+                    heads=heads,
+                    rates=rates,
+                    memory=memory,
+                    seed=seed,
+                )
+                self.step_scores_ = data.sample(_SCHEDULE_ROWS, memory / 8, seed + 1).rows.apply(
+                    score
+                )
+                n_steps = max(self.step_scores_, key=self.step_scores_.__getitem__)
+            matched = match_gradients(
+                data.rows,
+                tau,
+                samples,
+                heads,
+                rates,
+                n_steps=n_steps,
+                n_positions=data.n_positions,
+                memory=memory,
+                progress=progress,
+            )
+            self._rates, self._tau, self._restart_samples = rates, tau, matched.restart_samples
+            self.samples_, self.labels_, self.n_steps_ = matched.samples, data.classes, int(n_steps)
+            self.init_samples_, self.init_heads_ = samples, heads
+            self.init_coef_, self.row_coef_ = matched.init_coef, matched.row_coef
+            self.trace_ = vars(matched.trace)
+        return self
+
+    def fit_resample(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[Any, Any]:
+        """Fit, and return the samples and their labels in the input's kind of container."""
+        self.fit(X, y, sample_weight)
+        return rows_like(empty_like(X), self.samples_.copy()), labels_like(
+            empty_like(y), self.labels_.copy()
+        )
+
+    def predict(self, X: Any, evaluator: str = "prototype") -> Array:
+        """Classify by the nearest "prototype", or for two classes by the samples' "direction"."""
+        if evaluator not in EVALUATORS:
+            raise ValueError(f"evaluator must be one of {list(EVALUATORS)}, not {evaluator!r}.")
+        X = inputs.query_matrix(self, X)
+        require_finite(X)
+        return np.asarray(self.labels_[EVALUATORS[evaluator](self.samples_, X)])
+
+    def score(self, X: Any, y: Any, evaluator: str = "prototype") -> float:
+        """The evaluator's accuracy."""
+        return float(accuracy_score(y, self.predict(X, evaluator)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
