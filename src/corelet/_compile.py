@@ -1,15 +1,34 @@
 """Compile loops with Numba: on first use, cached on disk, and free of the GIL."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Enough freedom to vectorise sums, while infinity and NaN keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Explains the pause, the first time that one of our loops is not in the cache."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("corelet"):
+            self.said = True
+            print("corelet: compiling its loops for this machine, once.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def compiled(function: F) -> F:

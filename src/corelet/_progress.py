@@ -27,9 +27,13 @@ def progress_bar(show: bool) -> Iterator[Progress]:
         progress.TimeRemainingColumn(),
         console=console,
         transient=console.is_terminal,
+        redirect_stdout=False,
     )
 
     def listen(stage: str, done: int, total: int | None) -> None:
+        if not stage:  # The work is over: clear the way for its result.
+            bar.stop()
+            return
         if not bar.tasks or bar.tasks[0].description != stage or done < bar.tasks[0].completed:
             for task in bar.task_ids:
                 bar.remove_task(task)

@@ -1,15 +1,16 @@
 """Probabilities by one temperature on the scores, so the likeliest class is the predicted one."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from corelet._types import Array
+from corelet._types import Array, silent
 from corelet.kernels import Expansion
 from corelet.losses import decide
-from corelet.rows import Dataset, split
+from corelet.rows import Block, Dataset, split
 from corelet.rows.block import stratified_folds
 from corelet.training import Settings, is_exact, train
 
@@ -36,14 +37,22 @@ def probabilities(scores: Array, sharpness: float) -> Array:
 def fit_sharpness(data: Dataset, settings: Settings, model: Expansion) -> float:
     """The inverse temperature of least log loss, on rows that each refit did not see."""
     sample = data.sample(_SAMPLE_ROWS, settings.memory / 8, settings.seed + 4)
-    rows = sample.rows.collect()
-    folds = stratified_folds(rows, _FOLDS, settings.seed + 5)
     start = None if is_exact(data, settings) else model
     if start is not None:
         settings = replace(settings, n_core=len(model.basis), diameter=None, refine=False)
+    settings = replace(settings, progress=silent)
+    return sample.rows.apply(
+        partial(_fit_on_folds, classes=data.classes, settings=settings, start=start)
+    )
+
+
+def _fit_on_folds(
+    rows: Block, classes: Array, settings: Settings, start: Expansion | None
+) -> float:
+    folds = stratified_folds(rows, _FOLDS, settings.seed + 5)
     scored, seen = [], []
     for fold in np.unique(folds):
-        rest = Dataset.scan(split(rows[folds != fold]), data.classes)
+        rest = Dataset.scan(split(rows[folds != fold]), classes)
         seen.append(np.flatnonzero(folds == fold))
         scored.append(train(rest, settings, start).expansion.scores(rows.X[seen[-1]]))
         if sum(map(len, seen)) >= _ENOUGH_ROWS:

@@ -11,6 +11,7 @@ from corelet.cover.diameter import cover_by_diameter
 from corelet.cover.growth import Stage, first_points, grow, held_out_error, held_out_share
 from corelet.cover.refine import learn_points
 from corelet.kernels import DENSE_WIDTH, Basis, Expansion, Kernel
+from corelet.kernels.device import DeviceBasis
 from corelet.rows import Block, Dataset, from_arrays
 from corelet.rows.block import distinct, row_keys
 from corelet.rows.memory import require_memory
@@ -62,7 +63,10 @@ class Settings:
         """The points' basis, in float32 wherever that is both faster and precise enough."""
         loose = self.tol is None or self.tol >= 1e-4
         single = self.kernel.isotropic and loose and data.n_rows > _DOUBLE_ROWS
-        return Basis(self.kernel, points, np.float32 if single else np.float64)
+        dtype = np.float32 if single else np.float64
+        if self.device is None:
+            return Basis(self.kernel, points, dtype)
+        return DeviceBasis(self.kernel, points, dtype, self.device)
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,6 @@ class Trained:
     objectives: list[float]
     converged: bool
     stages: list[Stage] = field(default_factory=list)
-    schedule: svrg.Schedule | None = None
 
 
 def train(data: Dataset, settings: Settings, start: Expansion | None = None) -> Trained:
@@ -227,7 +230,9 @@ def _solve(data: Dataset, settings: Settings, basis: Basis, coef: Array | None) 
         return _solve_design(
             Design.build(data.rows, data.n_rows, basis, settings.memory), settings, coef
         )
-    schedule = svrg.plan(data, basis, settings.problem, settings.step_size, settings.epoch_length)
+    schedule = svrg.plan(
+        data, basis.kernel, settings.problem, settings.step_size, settings.epoch_length
+    )
     default_tol = np.clip(settings.tolerance(data.n_rows, len(basis)), 1e-4, 1e-3)
     solution = svrg.solve_csvrg(
         data,
@@ -242,7 +247,7 @@ def _solve(data: Dataset, settings: Settings, basis: Basis, coef: Array | None) 
         seed=settings.seed,
         progress=settings.progress,
     )
-    return replace(_trained(basis, solution), schedule=schedule)
+    return _trained(basis, solution)
 
 
 def _solve_design(design: Design, settings: Settings, coef: Array | None) -> Trained:
@@ -295,7 +300,7 @@ def _train_exact(rows: Block, settings: Settings, start: Expansion | None) -> Tr
         )
         rest = solve_in_span(design, problem, tol=tol, max_iter=left, progress=settings.progress)
         solution = replace(rest, objectives=solution.objectives + rest.objectives)
-    support = solution.coef.any(axis=0)
+    support = np.count_nonzero(solution.coef, axis=0) > 0
     support[-1] = True
     support[0] |= not support[:-1].any()
     expansion = Expansion(

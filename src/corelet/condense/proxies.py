@@ -153,4 +153,4 @@ class LogisticProxy(Proxy):
 
     def cost(self, n_features: int, batch_size: int) -> float:
         n_rows, n_classes = self.members.shape
-        return (n_features + 50) * max(n_classes, 8) * (100 * n_rows + 4 * batch_size) + 5e7
+        return float((n_features + 50) * max(n_classes, 8) * (100 * n_rows + 4 * batch_size) + 5e7)

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
-from corelet._types import Array, silent
+from corelet._types import Array, Matrix, silent
 from corelet.condense.contest import Brief, hold_contest
 from corelet.condense.domain import Domain
 from corelet.condense.learners import LEARNERS
@@ -100,7 +99,7 @@ class Condenser(BaseEstimator):
         whole = self.clip and isinstance(dtype, np.dtype) and dtype.kind in "biu"
         self._fit(X, y, sample_weight, np.rint if whole else None)
         if whole or (self.real_only and isinstance(dtype, np.dtype) and dtype.kind in "biu"):
-            self.samples_ = self.samples_.astype(dtype)
+            self.samples_: Matrix = self.samples_.astype(dtype)
         return self
 
     def _fit(
@@ -152,7 +151,9 @@ class Condenser(BaseEstimator):
             raise ValueError(
                 f"per_class names {list(self.per_class)}, but the classes are {labels}."
             )
-        if not all(isinstance(count, Integral) and count >= 1 for count in self.per_class.values()):
+        if not all(
+            isinstance(count, int | np.integer) and count >= 1 for count in self.per_class.values()
+        ):
             raise ValueError("per_class must give each class a whole number of rows, at least 1.")
         return np.array([self.per_class[label] for label in labels])
 

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils.metaestimators import available_if
@@ -18,11 +18,15 @@ from corelet.calibration import fit_sharpness, probabilities
 from corelet.estimators import inputs
 from corelet.estimators.inputs import COUNT, NOT_NEGATIVE, POSITIVE
 from corelet.kernels import KERNEL_NAMES, Expansion, Kernel
+from corelet.kernels.device import find_device
 from corelet.losses import Loss, decide
 from corelet.rows import Dataset, block_slices, parallel_map, use_threads
 from corelet.rows.dataset import require_finite
 from corelet.rows.memory import memory_budget
 from corelet.solvers.objective import Problem
+from corelet.solvers.svrg import plan
+from corelet.theory import duality
+from corelet.theory.coreset import certify, largest_diameter
 from corelet.training import EXACT_ROWS, Settings, Trained, train
 
 # Up to this many rows, starting threads takes longer than predicting.
@@ -87,26 +91,33 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
             )
         return self
 
-    def _settings(self, data: Dataset, progress: Progress) -> Settings:
+    def _validate_params(self) -> None:
+        """Check each parameter, and those that exclude each other."""
+        super()._validate_params()
         if self.diameter is not None and self.n_core != "auto":
             raise ValueError("Set n_core or diameter, not both.")
         if self.diameter is not None and self.refine:
             raise ValueError("refine moves the core points, which would break diameter's coverage.")
+        if self.device not in (None, "cpu"):
+            find_device(self.device)
+            if self.solver == "csvrg":
+                raise ValueError(
+                    "solver='csvrg' visits one row at a time, so it runs on the CPU only."
+                )
+
+    def _settings(self, data: Dataset, progress: Progress) -> Settings:
         if self.solver == "csvrg" and not data.rows.is_local:
             raise ValueError(
                 "solver='csvrg' visits one row at a time, which a cluster cannot share. "
                 "Use solver='auto'."
             )
-        gamma = {"scale": data.scale_gamma(), "auto": 1 / data.n_features}.get(
-            self.gamma, self.gamma
-        )
+        named = {"scale": data.scale_gamma(), "auto": 1 / data.n_features}
+        gamma = named[self.gamma] if isinstance(self.gamma, str) else self.gamma
         return Settings(
             kernel=Kernel(
                 self.kernel, float(gamma), int(self.degree), float(self.coef0), float(self.nu)
             ),
-            problem=Problem(
-                self._loss(), float(self.C), len(data.classes), bool(self.fit_intercept)
-            ),
+            problem=self._problem(data),
             memory=memory_budget(self.memory),
             n_core=None if self.n_core == "auto" else int(self.n_core),
             diameter=self.diameter,
@@ -118,9 +129,12 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
             epoch_length=self.epoch_length,
             random_snapshot=self.snapshot == "random",
             seed=inputs.draw_seed(self.random_state),
-            device=self.device,
+            device=None if self.device == "cpu" else self.device,
             progress=progress,
         )
+
+    def _problem(self, data: Dataset) -> Problem:
+        return Problem(self._loss(), float(self.C), len(data.classes), bool(self.fit_intercept))
 
     def _weighted(self, data: Dataset) -> Dataset:
         """The rows with ``class_weight`` applied."""
@@ -152,7 +166,7 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
         return start
 
     def _record(self, trained: Trained) -> None:
-        self._expansion, self._schedule = trained.expansion, trained.schedule
+        self._expansion = trained.expansion
         self.n_iter_ = len(trained.objectives)
         self.history_ = {
             "objective": np.array(trained.objectives),
@@ -187,23 +201,27 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
 
     def _respond(self, X: Any, finish: Callable[[Array], Array]) -> Any:
         """Score the rows block by block, and turn the scores into an answer."""
-        expansion = self._fitted()
+        n_heads = len(self._fitted().coef)
         if inputs.is_dask(X):
             from corelet.rows import cluster
 
-            empty = finish(np.zeros((0, len(expansion.coef))))
-            return cluster.map_rows(partial(self._respond, finish=finish), X, empty)
-        X = inputs.query_matrix(self, X)
+            return cluster.map_rows(
+                partial(self._respond, finish=finish), X, finish(np.zeros((0, n_heads)))
+            )
+        return finish(self._scores(inputs.query_matrix(self, X)))
+
+    def _scores(self, X: Matrix) -> Array:
+        """Each head's decision value, for a matrix of the right width."""
 
         def scores(part: slice) -> Array:
             block = X[part]
             require_finite(block)
-            return expansion.scores(block)
+            return self._expansion.scores(block)
 
         if X.shape[0] <= _FEW_ROWS:
-            return finish(scores(slice(None)))
+            return scores(slice(None))
         with use_threads(self.n_jobs):
-            return finish(np.concatenate(parallel_map(scores, block_slices(X.shape[0]))))
+            return np.concatenate(parallel_map(scores, block_slices(X.shape[0])))
 
     def decision_function(self, X: Any) -> Any:
         """Scores of shape (n,) for two classes, positive for ``classes_[1]``, else (n, classes)."""
@@ -221,6 +239,48 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
         if self._sharpness is None:
             raise NotFittedError("predict_proba needs a fit with probability=True.")
         return self._respond(X, partial(probabilities, sharpness=self._sharpness))
+
+    def certificate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, duality_gap: bool = False
+    ) -> dict[str, Any]:
+        """Coreset SVRG's constants and guarantees for this model, given its training rows.
+
+        With ``duality_gap``, also a bound on how far the objective is from that of the full kernel
+        problem. It holds for any solver, loads all rows, and takes time quadratic in them.
+        """
+        model, probe = self._fitted(), clone(self)
+        with inputs.fitting(probe):
+            data = probe._weighted(inputs.training_data(probe, X, y, sample_weight))
+            if data.n_features != self.n_features_in_ or not np.array_equal(
+                data.classes, self.classes_
+            ):
+                raise ValueError("certificate needs the rows that the model was fitted on.")
+            problem = self._problem(data)
+            certificate = certify(
+                data,
+                model,
+                problem,
+                plan(data, model.kernel, problem, self.step_size, self.epoch_length),
+                diameter=self.diameter,
+                solver=self.solver,
+                random_snapshot=self.snapshot == "random",
+            )
+            if duality_gap:
+                certificate["duality"] = data.rows.apply(
+                    partial(duality.duality_gap, model=model, problem=problem)
+                )
+        return certificate
+
+    def diameter_for(self, error: float, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The largest ``diameter`` whose approximation-error bound on these rows is ``error``."""
+        if not error > 0:
+            raise ValueError(f"error must be positive, not {error}.")
+        probe = clone(self)
+        with inputs.fitting(probe) as progress:
+            data = inputs.training_data(probe, X, y, sample_weight)
+            kernel, problem = self._settings(data, progress).kernel, self._problem(data)
+            schedule = plan(self._weighted(data), kernel, problem, None, None)
+        return largest_diameter(kernel, schedule, problem.loss.smooth, error)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from corelet._types import Array
 from corelet.condense.evaluators import EVALUATORS
-from corelet.condense.matching import Rates, match_gradients
+from corelet.condense.matching import Rates, Trace, match_gradients
 from corelet.condense.schedule import score_lengths
 from corelet.estimators import inputs
 from corelet.estimators.frames import empty_like, labels_like, rows_like
@@ -19,6 +19,10 @@ from corelet.estimators.inputs import COUNT, NOT_NEGATIVE, POSITIVE
 from corelet.losses import head_classes, signs
 from corelet.rows.dataset import require_finite
 from corelet.rows.memory import memory_budget
+from corelet.theory.binomial import upper_bound
+from corelet.theory.condensation import certify
+from corelet.theory.risk import Population
+from corelet.theory.windows import Run
 
 _SCHEDULE_ROWS = 15_000
 
@@ -146,6 +150,9 @@ class GradientMatching(BaseEstimator):
             self.init_samples_, self.init_heads_ = samples, heads
             self.init_coef_, self.row_coef_ = matched.init_coef, matched.row_coef
             self.trace_ = vars(matched.trace)
+            self._unweighted = data.n_positions == data.n_rows and np.array_equal(
+                data.class_weights, data.class_counts
+            )
         return self
 
     def fit_resample(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[Any, Any]:
@@ -166,6 +173,59 @@ class GradientMatching(BaseEstimator):
     def score(self, X: Any, y: Any, evaluator: str = "prototype") -> float:
         """The evaluator's accuracy."""
         return float(accuracy_score(y, self.predict(X, evaluator)))
+
+    def certificate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        means: Any = None,
+        covariance: Any = None,
+        priors: Any = None,
+        held_out: tuple[Any, Any] | None = None,
+        confidence: float = 0.95,
+    ) -> dict[str, Any]:
+        """Windows, coefficient bounds and risk bounds, given the rows ``X, y`` that were fitted.
+
+        ``means`` (one for each class, or ``mu`` alone for ``-mu`` and ``mu``), ``covariance`` (a
+        matrix, its diagonal, or one variance) and ``priors`` describe the additive model; without
+        them its figures are estimates. ``held_out=(X, y)`` adds a bound that assumes no model.
+        """
+        X, y = inputs.query_matrix(self, X), np.ravel(y)
+        if not 0 < confidence < 1:
+            raise ValueError(f"confidence must be between 0 and 1, not {confidence}.")
+        if not self._unweighted:
+            raise ValueError("The certificates are proved for rows without weights.")
+        classes, codes = np.unique(y, return_inverse=True)
+        n_fitted = len(y) if self.row_coef_ is None else len(self.row_coef_)
+        if not (np.array_equal(classes, self.labels_) and X.shape[0] == len(y) == n_fitted):
+            raise ValueError("certificate needs the rows that were fitted.")
+        run = Run(
+            X,
+            codes,
+            self._tau,
+            self._rates,
+            self.init_heads_,
+            self._restart_samples,
+            self.samples_,
+            self.row_coef_,
+            Trace(**self.trace_),
+        )
+        population = None
+        if means is not None or covariance is not None:
+            population = Population.of(means, covariance, run.counts if priors is None else priors)
+            if population.means.shape != self.samples_.shape:
+                raise ValueError(f"means must have the shape {self.samples_.shape}.")
+        certificate = certify(run, population, confidence)
+        if held_out is not None:
+            wrong = self.predict(held_out[0]) != np.ravel(held_out[1])
+            bound = upper_bound(int(wrong.sum()), len(wrong), confidence)
+            certificate["held_out"] = {
+                "rows": len(wrong),
+                "risk": float(wrong.mean()),
+                "risk_bound": bound,
+            }
+        return certificate
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -5,8 +5,8 @@ from corelet.kernels.expansion import Expansion
 from corelet.kernels.formulas import KERNEL_NAMES, Kernel
 
 __all__ = [
-    "KERNEL_NAMES",
     "DENSE_WIDTH",
+    "KERNEL_NAMES",
     "Basis",
     "Expansion",
     "Kernel",

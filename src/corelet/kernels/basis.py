@@ -50,6 +50,14 @@ class Basis:
         """The same kernel and precision at other points."""
         return Basis(self.kernel, points, self.dtype)
 
+    def precise(self) -> "Basis":
+        """The same points in float64, on the CPU."""
+        return Basis(self.kernel, self.points, np.float64)
+
+    def cache_room(self, memory: float) -> float:
+        """The bytes that cached values may take, given the budget for main memory."""
+        return memory
+
     def _prepare(self, X: Matrix) -> Matrix:
         if self._origin is not None:
             X = dense(X) - self._origin
@@ -130,6 +138,13 @@ class Basis:
             scores[tile] = self._finish(*self._terms(X[tile]), slope=False) @ columns
         return scores
 
+    def from_distances(self, squared: Array) -> Array:
+        """An isotropic kernel's values, from squared distances to the points."""
+        values = squared * self.dtype.type(self.kernel.gamma)
+        rows, points = (np.zeros(length, self.dtype) for length in values.shape)
+        apply_profile(values, rows, points, self.kernel.order, False)
+        return values
+
     def nearest(self, X: Matrix) -> tuple[Array, Array]:
         """Each row's nearest point, and ``t`` at that point. For isotropic kernels."""
         which, t = np.empty(X.shape[0], np.intp), np.empty(X.shape[0])
@@ -142,7 +157,7 @@ class Basis:
 
     def gram(self) -> Array:
         """The kernel among the points, in float64."""
-        precise = Basis(self.kernel, self.points, np.float64)
+        precise = self.precise()
         gram = np.empty((len(self), len(self)))
 
         def fill(part: slice) -> None:

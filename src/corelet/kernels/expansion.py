@@ -29,7 +29,7 @@ class Expansion:
 
     @cached_property
     def _precise_basis(self) -> Basis:
-        return Basis(self.kernel, self.points, np.float64)
+        return self.basis.precise()
 
     def scores(self, X: Matrix) -> Array:
         """The decision values, shape (rows, heads)."""

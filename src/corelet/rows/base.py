@@ -82,6 +82,11 @@ class LocalRows(Rows):
         """The rows of blocks that are in memory."""
         return cls([partial(_same, block) for block in blocks])
 
+    def shares(self, count: int) -> list["LocalRows"]:
+        """The rows cut into at most ``count`` runs of whole blocks."""
+        size = -(-len(self._parts) // count)
+        return [LocalRows(self._parts[at : at + size]) for at in range(0, len(self._parts), size)]
+
     def map(self, function: Callable[[Block], R]) -> Iterator[R]:
         window = _BLOCKS_PER_THREAD * n_threads()
         for start in range(0, len(self._parts), window):

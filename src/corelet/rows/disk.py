@@ -38,6 +38,11 @@ class Spool:
                 file.write(np.ascontiguousarray(array).data)
         return partial(_read, self._path.resolve(), tuple(places), block.X.shape)
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether nothing has gone to the file."""
+        return not self._parts
+
     def rows(self) -> LocalRows:
         """All the blocks, in order."""
         return LocalRows(self._parts) if self._parts else LocalRows.of(self._held)

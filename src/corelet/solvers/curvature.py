@@ -8,7 +8,7 @@ import numpy as np
 from corelet._types import Array
 from corelet.losses import Loss
 from corelet.rows import Block, parallel_map
-from corelet.solvers.cholesky import inverse_cholesky, add_lower_gram
+from corelet.solvers.cholesky import add_lower_gram, inverse_cholesky
 from corelet.solvers.design import Design
 from corelet.solvers.objective import Problem, margins
 

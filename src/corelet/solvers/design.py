@@ -7,7 +7,7 @@ import numpy as np
 
 from corelet._types import Array, Matrix
 from corelet.kernels import Basis
-from corelet.rows import Block, Rows, stack
+from corelet.rows import Block, Dataset, Rows, stack
 
 # Hessians of a design that is not cached are drawn from this many of its rows.
 _PROBE_ROWS = 200_000
@@ -38,6 +38,12 @@ class Design:
             probe = rows.derive(thin).derive(evaluate)
         return cls(rows, n_rows, basis, features, probe, _steadied(basis), cached)
 
+    @classmethod
+    def from_distances(cls, data: Dataset, distances: Rows, basis: Basis) -> "Design":
+        """From rows of squared distances to the points, which any gamma can share."""
+        features = distances.derive(lambda b: replace(b, X=basis.from_distances(b.X)), keep=True)
+        return cls(data.rows, data.n_rows, basis, features, features, _steadied(basis), True)
+
     @property
     def n_probe_rows(self) -> int:
         """About how many rows the probe holds."""
@@ -67,13 +73,16 @@ def held_out(block: Block, share: float, seed: int) -> Array:
 
 
 def _fits(n_rows: int, n_points: int, basis: Basis, memory: int) -> bool:
-    return (n_rows * basis.dtype.itemsize + BYTES_PER_POINT_PAIR * n_points) * n_points <= memory
+    room = basis.cache_room(memory - BYTES_PER_POINT_PAIR * n_points**2)
+    return n_rows * n_points * basis.dtype.itemsize <= room
 
 
 def _steadied(basis: Basis) -> Array:
     """The kernel among the points, with a ridge that keeps solvers from fitting rounding error."""
     gram = basis.gram()
-    np.fill_diagonal(gram, gram.diagonal() * (1 + 8 * float(np.finfo(basis.dtype).eps)) + 1e-30)
+    np.fill_diagonal(
+        gram, gram.diagonal() * (1 + 8 * float(np.spacing(basis.dtype.type(1)))) + 1e-30
+    )
     return gram
 
 

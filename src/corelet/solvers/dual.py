@@ -35,7 +35,7 @@ def _piece(
 
 
 @compiled
-def _sweep(
+def sweep(
     gram: Array,
     diagonal: Array,
     sign: Array,
@@ -121,8 +121,8 @@ def solve_dual(
     intercept, pending = np.zeros(len(sign)), list(range(len(sign)))
     objectives: list[float] = []
 
-    def sweep(head: int) -> bool:
-        done, intercept[head] = _sweep(
+    def advance(head: int) -> bool:
+        done, intercept[head] = sweep(
             gram,
             diagonal,
             sign[head],
@@ -136,12 +136,22 @@ def solve_dual(
         return done
 
     while pending and len(objectives) < max_iter:
-        finished = parallel_map(sweep, pending)
+        finished = parallel_map(advance, pending)
         pending = [head for head, done in zip(pending, finished, strict=True) if not done]
         losses = loss.at(sign * (fitted + intercept[:, None]))[0]
         objectives.append(float((beta * fitted).sum() / 2 + (losses @ price).sum()))
         progress("Solving the exact machine", len(objectives), None)
     return Solution(np.column_stack([beta, intercept]), objectives, not pending)
+
+
+def dual_objective(beta: Array, fitted: Array, sign: Array, price: Array, loss: Loss) -> float:
+    """The dual's value at a feasible ``beta``, summed over heads; no primal value is below it."""
+    alpha = beta * sign
+    inward, outward = np.maximum(alpha, 0), np.minimum(alpha, 0)
+    gains = loss.low * inward - inward**2 / (2 * price * loss.low_curvature)
+    if loss.high_curvature:
+        gains += loss.high * outward - outward**2 / (2 * price * loss.high_curvature)
+    return float(gains.sum() - (beta * fitted).sum() / 2)
 
 
 def _can_start(beta: Array, sign: Array, problem: Problem) -> bool:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from corelet._compile import compiled
+from corelet._compile import compiled, formula
 from corelet._types import Array
 from corelet.losses import Loss, evaluate, head_classes, signs
 from corelet.rows import Block, Rows
@@ -50,6 +50,11 @@ class Totals(NamedTuple):
     rounding: Array
 
 
+@formula
+def _above_tangent(loss: Loss, margin: Any, slope: Any) -> Any:
+    return (loss.low - margin) * (1 + slope / loss.max_slope)
+
+
 @compiled
 def _fused_pass(
     features: Array, y: Array, weight: Array, coef: Array, bias: Array, heads: Array, loss: Loss
@@ -83,7 +88,7 @@ def _fused_pass(
                 sums[0, head] += weight[i] * value
                 sums[1, head] += pull
                 sums[2, head] += curvature > 0
-                sums[3, head] += weight[i] * (loss.low - margin) * (1 + slope / loss.max_slope)
+                sums[3, head] += weight[i] * _above_tangent(loss, margin, slope)
                 row, factor = features[i], real(pull)
                 for j in range(n_points):
                     head_gradient[j] += factor * row[j]
@@ -93,8 +98,19 @@ def _fused_pass(
 def _block_totals(
     block: Block, coef: Array, bias: Array, heads: Array, loss: Loss
 ) -> tuple[Array, Array]:
-    sums, gradient = _fused_pass(block.X, block.y, block.weight, coef, bias, heads, loss)
-    return sums, gradient.astype(float, copy=False)
+    if isinstance(block.X, np.ndarray):
+        sums, gradient = _fused_pass(block.X, block.y, block.weight, coef, bias, heads, loss)
+        return sums, gradient.astype(float, copy=False)
+    # On a device the two products are GEMMs, and only margins and slopes cross over.
+    sign, weight = signs(block.y, heads), block.weight
+    margin = sign * (block.X @ coef.T + bias)
+    value, slope, curvature = loss.at(margin)
+    pull = weight[:, None] * sign * slope
+    excess = _above_tangent(loss, margin, slope) * (slope != 0)
+    sums = np.array(
+        [weight @ value, pull.sum(axis=0), (curvature[weight > 0] > 0).sum(axis=0), weight @ excess]
+    )
+    return sums, (pull.T @ block.X).astype(float)
 
 
 def totals(features: Rows, coef: Array, heads: Array, loss: Loss, dtype: np.dtype) -> Totals:

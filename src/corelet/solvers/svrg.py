@@ -9,7 +9,7 @@ import numpy as np
 
 from corelet._compile import compiled
 from corelet._types import Array, Progress, silent
-from corelet.kernels import Basis, nearest_point, self_similarity
+from corelet.kernels import Basis, Kernel, nearest_point, self_similarity
 from corelet.losses import Loss, evaluate, signs
 from corelet.rows import Block, Dataset, LocalRows, Rows, block_slices, group_sums, parallel_map
 from corelet.solvers.objective import Problem, Solution
@@ -29,6 +29,7 @@ class Schedule:
     smoothness: float
     radius: float
     slope_bound: float
+    feature_norm: float
     epoch_length: int
     step_size: float | None
 
@@ -38,30 +39,36 @@ class Schedule:
             return self.step_size
         # The hinge has no L, so its step shrinks as the bound for averaged subgradients asks.
         n_steps = (epoch + 1) * self.epoch_length
-        cautious = self.radius / ((self.radius + 2 * self.slope_bound) * math.sqrt(n_steps))
+        cautious = self.radius / (
+            (self.radius + 2 * self.slope_bound * self.feature_norm) * math.sqrt(n_steps)
+        )
         return min(cautious, 8 / n_steps, 0.5)
 
 
 def plan(
-    data: Dataset, basis: Basis, problem: Problem, step_size: float | None, epoch_length: int | None
+    data: Dataset,
+    kernel: Kernel,
+    problem: Problem,
+    step_size: float | None,
+    epoch_length: int | None,
 ) -> Schedule:
     """Derive from the loss's constants whichever of the step and the epoch length is not given."""
     strength, loss = problem.C * float(data.class_weights.sum()), problem.loss
-    extremes = data.rows.map(partial(_extremes, basis=basis))
+    extremes = data.rows.map(partial(_extremes, kernel=kernel))
     heaviest, longest = np.max(list(extremes), axis=0) + np.array([0, problem.fit_intercept])
-    worst_strength = problem.C * data.n_rows * heaviest * longest
-    smoothness = loss.smoothness(worst_strength)
-    radius = loss.norm_bound(strength, math.sqrt(longest))
+    worst_strength, feature_norm = problem.C * data.n_rows * float(heaviest), math.sqrt(longest)
+    smoothness = loss.smoothness(worst_strength * feature_norm**2)
+    radius = loss.norm_bound(strength, feature_norm)
     length = epoch_length or math.ceil(min(128 * smoothness, max(data.n_rows, _SHORTEST_CUT_EPOCH)))
     if step_size is None and loss.smooth:
         # 1 / (16 L) halves the gap in 128 L steps; a shorter epoch takes bolder steps.
         step_size = min(max(8 / length, 1 / (16 * smoothness)), 1 / (2 * smoothness))
-    slope_bound = loss.slope_bound(worst_strength / math.sqrt(longest), radius)
-    return Schedule(strength, smoothness, radius, slope_bound, length, step_size)
+    slope_bound = loss.slope_bound(worst_strength, radius * feature_norm)
+    return Schedule(strength, smoothness, radius, slope_bound, feature_norm, length, step_size)
 
 
-def _extremes(block: Block, basis: Basis) -> tuple[float, float]:
-    return block.weight.max(initial=0), self_similarity(basis.kernel, block.X).max(initial=1e-300)
+def _extremes(block: Block, kernel: Kernel) -> tuple[float, float]:
+    return block.weight.max(initial=0), self_similarity(kernel, block.X).max(initial=1e-300)
 
 
 @compiled
@@ -157,14 +164,13 @@ class KernelRows:
             np.empty((n, width), dtype), np.empty(n, int), np.empty(n), positions, np.empty(n, int)
         )
 
-        def fill(block: Block) -> int:
+        def fill(block: Block) -> None:
             if len(block):
                 block, at = self._lay_out(block), np.searchsorted(positions, block.index)
                 table.X[at], table.y[at], table.weight[at] = block.X, block.y, block.weight
                 table.state[at] = block.state
-            return len(block)
 
-        rows.sum(fill)
+        list(rows.map(fill))
         return table
 
     def runs(self, draws: Array) -> Iterator[tuple[Block, Array]]:

@@ -1,0 +1,190 @@
+"""The commands, and the flags that each takes."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from corelet import __version__
+from corelet.cli.flags import (
+    Budget,
+    Columns,
+    Fitting,
+    Labels,
+    Model,
+    Reading,
+    Running,
+    Scoring,
+    with_flag_groups,
+)
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Data = Annotated[
+    Path, Argument(help="A file, a folder of files or of pictures, or - for standard input.")
+]
+ModelFile = Annotated[Path, Argument(help="A model file.")]
+_Format = Literal["onnx", "libsvm"]
+
+
+class _Part(StrEnum):
+    synthetic = "synthetic"
+    kmnist = "kmnist"
+    csvrg = "csvrg"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"corelet {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _corelet(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Big labelled data in, a few points out."""
+
+
+@app.command()
+@with_flag_groups
+def train(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    labels: Labels,
+    scoring: Scoring,
+    model: Model,
+    columns: Columns,
+    reading: Reading,
+    running: Running,
+    fitting: Fitting,
+) -> None:
+    """Train a kernel classifier on a small core set."""
+    from corelet.cli import session, train
+
+    inputs = data, labels.labels, scoring.test, scoring.test_labels
+    with session.start(running, reading, inputs, (output, scoring.report), fitting) as opened:
+        classifier = train.build(model, fitting.seed)
+        train.run(opened, opened.split(data, labels, columns, scoring), classifier, output, model)
+
+
+@app.command()
+@with_flag_groups
+def condense(
+    data: Data,
+    output: Annotated[
+        Path, Option("--output", "-o", help="The file to write, or a folder for pictures.")
+    ],
+    labels: Labels,
+    budget: Budget,
+    scoring: Scoring,
+    columns: Columns,
+    reading: Reading,
+    running: Running,
+    fitting: Fitting,
+) -> None:
+    """Replace a training set by a few rows per class. This is not anonymisation."""
+    from corelet.cli import condense, session
+
+    inputs = data, labels.labels, scoring.test, scoring.test_labels
+    with session.start(running, reading, inputs, (output, scoring.report), fitting) as opened:
+        condense.check(budget)
+        spared = 1 if budget.size or budget.method == "matching" else budget.per_class or 10
+        condense.run(opened, opened.split(data, labels, columns, scoring, spared), output, budget)
+
+
+@app.command()
+@with_flag_groups
+def predict(
+    model: ModelFile,
+    data: Data,
+    reading: Reading,
+    running: Running,
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            help="The table to write. Default: standard output.",
+            show_default=False,
+        ),
+    ] = Path("-"),
+    keep: Annotated[
+        list[str] | None, Option(help="Copy a column through, such as an ID. Repeatable.")
+    ] = None,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+) -> None:
+    """Write a prediction for each row, in order."""
+    from corelet.cli import apply, session
+
+    with session.start(running, reading, (model, data), (output,)) as opened:
+        apply.predict(opened, model, data, output, keep or [], proba)
+
+
+@app.command()
+@with_flag_groups
+def evaluate(
+    model: ModelFile, data: Data, labels: Labels, reading: Reading, running: Running
+) -> None:
+    """Score a model on labelled rows."""
+    from corelet.cli import apply, session
+
+    with session.start(running, reading, (), ()) as opened:
+        apply.evaluate(opened, model, data, labels)
+
+
+@app.command()
+def inspect(
+    model: ModelFile, json: Annotated[bool, Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Describe a model file."""
+    from corelet.cli import model_files
+
+    model_files.inspect(model, json)
+
+
+@app.command()
+def export(
+    model: ModelFile,
+    output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
+    format: Annotated[
+        _Format | None, Option(help="Default: onnx for a name in .onnx, else libsvm.")
+    ] = None,
+) -> None:
+    """Write a model as ONNX, or in LIBSVM's format."""
+    from corelet.cli import model_files
+
+    model_files.export(model, output, format)
+
+
+@app.command()
+def reproduce(
+    data: Annotated[
+        Path | None, Option(help="A folder with KMNIST's IDX files, and optionally ijcnn1.")
+    ] = None,
+    output: Annotated[Path, Option("--output", "-o", help="The folder for the figures.")] = Path(
+        "reproduction"
+    ),
+    only: Annotated[list[_Part] | None, Option(help="Run only this part. Repeatable.")] = None,
+    seeds: Annotated[int, Option(help="Runs to average. The paper has 5.", min=2)] = 10,
+) -> None:
+    """Rebuild the two papers' tables and figures."""
+    from corelet.cli import showcase
+
+    showcase.reproduce(data, output, only, seeds)
+
+
+@app.command()
+def demo() -> None:
+    """Train on and condense scikit-learn's digits, beside SVC and random rows."""
+    from corelet.cli import showcase
+
+    showcase.demo()

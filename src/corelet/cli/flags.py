@@ -1,0 +1,197 @@
+"""The commands' flags, as dataclasses whose fields Typer turns into options."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+_READING, _COLUMNS, _MODEL, _RUNNING = "Reading the file", "Columns", "The model", "Running"
+
+
+_DateOrder = Literal["dmy", "mdy"]
+_Loss = Literal["squared_hinge", "hinge", "odm"]
+_Kernel = Literal["rbf", "matern", "poly", "linear"]
+_Solver = Literal["auto", "csvrg"]
+_Learner = Literal["svc", "logistic", "knn", "mlp", "forest", "boosting"]
+_Method = Literal["auto", "matching"]
+
+
+def _option(panel: str | None, text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each flag settles something that is otherwise detected."""
+
+    sep: Annotated[str | None, _option(_READING, "The separator: one character, or 'tab'.")] = None
+    header: Annotated[
+        bool | None,
+        _option(_READING, "Whether the first row names the columns.", "--header/--no-header"),
+    ] = None
+    skip_rows: Annotated[int | None, _option(_READING, "Rows above the table.", min=0)] = None
+    encoding: Annotated[str | None, _option(_READING, "The text encoding, such as cp1250.")] = None
+    decimal: Annotated[str | None, _option(_READING, "The decimal mark: '.' or ','.")] = None
+    date_order: Annotated[_DateOrder | None, _option(_READING, "Day or month first.")] = None
+    sheet: Annotated[str | None, _option(_READING, "The sheet of a workbook.")] = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Where the classes are."""
+
+    label: Annotated[
+        str | None, _option(None, "The label column: a name, or a position from 0; -1 is the last.")
+    ] = None
+    labels: Annotated[
+        Path | None, _option(None, "A separate file of labels: IDX, .npy, or one a line.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The roles of a training table's columns."""
+
+    weight: Annotated[str | None, _option(_COLUMNS, "A column of row weights.")] = None
+    drop: Annotated[list[str] | None, _option(_COLUMNS, "Leave a column out. Repeatable.")] = None
+    categorical: Annotated[
+        list[str] | None, _option(_COLUMNS, "Read a column as categories. Repeatable.")
+    ] = None
+    numeric: Annotated[
+        list[str] | None, _option(_COLUMNS, "Read a column as numbers. Repeatable.")
+    ] = None
+    scale: Annotated[bool, _option(_COLUMNS, "Scale the features.")] = True
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How the result is judged and shown."""
+
+    test: Annotated[
+        Path | None, _option(None, "Score on this file, and hold out no training rows.")
+    ] = None
+    test_labels: Annotated[Path | None, _option(None, "A separate file of labels for --test.")] = (
+        None
+    )
+    report: Annotated[Path | None, _option(None, "Also write an HTML report.")] = None
+
+
+@dataclass(frozen=True)
+class Running:
+    """The resources that a command may use, and how it speaks."""
+
+    memory: Annotated[
+        str | None,
+        _option(_RUNNING, "The memory budget, such as 1GB. Default: half of what is free."),
+    ] = None
+    threads: Annotated[int | None, _option(_RUNNING, "Threads. Default: all cores.", min=1)] = None
+    scratch: Annotated[Path | None, _option(_RUNNING, "The folder for scratch files.")] = None
+    json: Annotated[bool, _option(None, "Print the summary as JSON.", "--json")] = False
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """Where a fit runs, and what makes it repeatable."""
+
+    seed: Annotated[int, _option(_RUNNING, "The random seed.", min=0, max=2**31 - 1)] = 0
+    checkpoint: Annotated[
+        Path | None, _option(_RUNNING, "A folder from which a killed fit resumes.")
+    ] = None
+    workers: Annotated[
+        int | None, _option(_RUNNING, "Start a local Dask cluster of this many workers.", min=1)
+    ] = None
+    scheduler: Annotated[str | None, _option(_RUNNING, "The address of a Dask scheduler.")] = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """The classifier's parameters."""
+
+    loss: Annotated[_Loss, _option(_MODEL, "The loss.")] = "squared_hinge"
+    C: Annotated[
+        float | None, _option(_MODEL, "The weight of the loss. Default: 1.", "--C", "-C")
+    ] = None
+    kernel: Annotated[_Kernel, _option(_MODEL, "The kernel.")] = "rbf"
+    gamma: Annotated[str | None, _option(_MODEL, "A number, 'scale' (the default) or 'auto'.")] = (
+        None
+    )
+    degree: Annotated[int | None, _option(_MODEL, "Of the polynomial kernel. Default: 3.")] = None
+    coef0: Annotated[float | None, _option(_MODEL, "Of the polynomial kernel. Default: 0.")] = None
+    nu: Annotated[
+        float | None, _option(_MODEL, "Of the Matérn kernel: 0.5, 1.5 (the default) or 2.5.")
+    ] = None
+    theta: Annotated[float | None, _option(_MODEL, "ODM's tolerance. Default: 0.2.")] = None
+    mu: Annotated[float | None, _option(_MODEL, "ODM's cost of large margins. Default: 0.4.")] = (
+        None
+    )
+    n_core: Annotated[str, _option(_MODEL, "At most this many core points, or 'auto'.")] = "auto"
+    diameter: Annotated[
+        float | None, _option(_MODEL, "A coverage diameter, in place of --n-core.")
+    ] = None
+    refine: Annotated[bool, _option(_MODEL, "Learn where the core points sit.", "--refine")] = False
+    solver: Annotated[_Solver, _option(_MODEL, "The solver.")] = "auto"
+    tol: Annotated[float | None, _option(_MODEL, "The solver's tolerance.")] = None
+    max_iter: Annotated[int | None, _option(_MODEL, "The most passes. Default: 1000.")] = None
+    balanced: Annotated[
+        bool, _option(_MODEL, "Give every class the same total weight.", "--balanced")
+    ] = False
+    tune: Annotated[
+        bool,
+        _option(_MODEL, "Choose those of C, gamma, theta and mu that are not given.", "--tune"),
+    ] = False
+    proba: Annotated[bool, _option(_MODEL, "Calibrate probabilities.", "--proba")] = False
+    duality_gap: Annotated[
+        bool,
+        _option(_MODEL, "Bound what the core set cost. Quadratic in the rows.", "--duality-gap"),
+    ] = False
+    device: Annotated[str | None, _option(_RUNNING, "cuda, cuda:N or torch:cpu.")] = None
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What to condense to."""
+
+    per_class: Annotated[int | None, _option(None, "Rows for each class. Default: 10.", min=1)] = (
+        None
+    )
+    size: Annotated[int | None, _option(None, "A total, shared among the classes.", min=1)] = None
+    target: Annotated[
+        _Learner | None,
+        _option(None, "Make the rows for this learner. Default: a panel of five.", "--for"),
+    ] = None
+    weights: Annotated[
+        bool, _option(None, "Add a column of weights that restore the class priors.", "--weights")
+    ] = False
+    real_only: Annotated[bool, _option(None, "Write real rows only.", "--real-only")] = False
+    clip: Annotated[bool, _option(None, "Keep values inside each column's observed range.")] = True
+    method: Annotated[
+        _Method, _option(None, "'matching' is the published method: one row per class, certified.")
+    ] = "auto"
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter, and gather them again for the call."""
+    declared = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        gathered = {
+            name: group(**{field: given.pop(field) for field in fields[name]})
+            for name, group in groups.items()
+        }
+        command(**given, **gathered)
+
+    flat = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for outer in declared
+        for parameter in (fields[outer.name].values() if outer.name in groups else [outer])
+    ]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

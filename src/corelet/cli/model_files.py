@@ -1,0 +1,85 @@
+"""``corelet inspect`` and ``corelet export``."""
+
+from pathlib import Path
+from typing import Any
+
+from corelet.cli import console
+from corelet.estimators.machine import KernelMachine
+from corelet.io.atomic import check_outputs
+from corelet.io.encoded_model import EncodedModel
+from corelet.io.encoding import MatrixEncoding
+from corelet.io.libsvm_export import export_libsvm, range_path
+from corelet.io.model_file import FORMAT_VERSION, load
+from corelet.io.onnx_export import export_onnx
+from corelet.io.vocabulary import quote_some
+from corelet.rows.memory import format_size
+
+
+def load_classifier(path: Path) -> EncodedModel:
+    """The model in a file, whether it was trained here or in Python."""
+    model = load(path)
+    if isinstance(model, KernelMachine):
+        return EncodedModel.around(model)
+    if not isinstance(model, EncodedModel):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}, not a classifier. Open it with corelet.load."
+        )
+    return model
+
+
+def inspect(path: Path, as_json: bool) -> None:
+    """Say what the model is, and what input it needs."""
+    model = load_classifier(path)
+    classifier, encoding = model.classifier, model.encoding
+    facts: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "bytes": path.stat().st_size,
+        "estimator": type(classifier).__name__,
+        "params": classifier.get_params(),
+        "gamma": classifier.gamma_,
+        "n_core": classifier.core_points_.shape[0],
+        "n_features": encoding.n_features,
+        "classes": model.labels.levels,
+    }
+    shown = ("loss", "C", "theta", "mu", "solver")
+    lines = [
+        ("File", f"{format_size(facts['bytes'])}, format version {FORMAT_VERSION}"),
+        (
+            facts["estimator"],
+            ", ".join(
+                f"{name} = {value}" for name, value in facts["params"].items() if name in shown
+            ),
+        ),
+        ("Kernel", f"{classifier.kernel}, gamma = {classifier.gamma_:.4g}"),
+        ("Core points", f"{facts['n_core']:,}, of {encoding.n_features:,} features"),
+        ("Classes", quote_some(model.labels.levels, 20)),
+        ("Probabilities", "calibrated" if classifier.probability else "none"),
+    ]
+    if isinstance(encoding, MatrixEncoding):
+        facts["row_shape"] = encoding.shape
+        lines.append(("Input", f"rows of shape {' × '.join(map(str, encoding.shape))}"))
+    else:
+        facts["label"] = encoding.label
+        facts["columns"] = [
+            {"name": c.name, "kind": c.kind, "levels": getattr(c, "levels", None)}
+            for c in encoding.columns
+        ]
+        lines += [("Label column", encoding.label)] if encoding.label else []
+        for at, column in enumerate(facts["columns"]):
+            levels = f": {quote_some(column['levels'])}" if column["levels"] else ""
+            lines.append(("" if at else "Input", f"{column['name']} ({column['kind']}{levels})"))
+    if as_json:
+        console.print_json(facts)
+    else:
+        console.print_table(lines)
+
+
+def export(path: Path, output: Path, format: str | None) -> None:
+    """Write the model for another runtime."""
+    check_outputs([output, range_path(output)], [path])
+    model = load_classifier(path)
+    if (format or output.suffix.lower().lstrip(".")) == "onnx":
+        export_onnx(model, output)
+    else:
+        export_libsvm(model, output, console.note)
+    console.say(f"Wrote {output} ({format_size(output.stat().st_size)}).")

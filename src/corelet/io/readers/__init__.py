@@ -1,0 +1,205 @@
+"""Read any supported file, folder or standard input as batches of rows."""
+
+import re
+import shutil
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import fastexcel
+import polars as pl
+import pyarrow as pa
+
+from corelet.io.batch import Batch
+from corelet.io.options import ReadOptions
+from corelet.io.readers import matrices, tables
+from corelet.io.readers.delimited import read_delimited
+from corelet.io.readers.streams import HEAD_BYTES, guess_encoding, open_bytes, text_chunks
+from corelet.io.values import Style, detect_style
+
+_READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Batch]]] = {
+    "csv": read_delimited,
+    "jsonl": tables.read_json_lines,
+    "parquet": tables.read_parquet,
+    "xlsx": tables.read_workbook,
+    "svmlight": matrices.read_svmlight,
+    "npz": matrices.read_npz,
+    "npy": lambda path, options: matrices.array_batches(matrices.load_npy(path)),
+    "idx": lambda path, options: matrices.array_batches(matrices.load_idx(path)),
+}
+_LIBRARY_ERRORS = (
+    pl.exceptions.PolarsError,
+    pa.ArrowException,
+    fastexcel.FastExcelError,
+    zipfile.BadZipFile,
+    EOFError,
+)
+_SVMLIGHT_LINE = re.compile(r"([^\s:,;]+[ \t]+)?(qid:\d+[ \t]+)?(\d+:[^\s:,;]+[ \t]*)+")
+
+
+def detect_format(path: Path) -> str:
+    """The format, from the file's content."""
+    with open_bytes(path) as stream:
+        head = stream.read(HEAD_BYTES)
+    if head.startswith(b"PK\x03\x04"):
+        return "npz" if b".npy" in head[:300] else "xlsx"
+    for magic, name in ((b"PAR1", "parquet"), (b"\x93NUMPY", "npy"), (b"\xd0\xcf\x11\xe0", "xlsx")):
+        if head.startswith(magic):
+            return name
+    if len(head) > 4 and head[:2] == b"\0\0" and head[2] in matrices.IDX_TYPES and head[3]:
+        return "idx"
+    text = head.decode(guess_encoding(head), "replace")
+    lines = [
+        line for line in (line.split("#")[0].strip() for line in text.splitlines()[:50]) if line
+    ]
+    if re.match(r'\s*\{\s*"', text):
+        return "jsonl"
+    # A row of zeros is a label alone.
+    full = [
+        line[:200].rsplit(maxsplit=1)[0] if len(line) > 200 else line
+        for line in lines
+        if re.search(r"[\s:,;]", line)
+    ]
+    return "svmlight" if full and all(map(_SVMLIGHT_LINE.fullmatch, full[:-1] or full)) else "csv"
+
+
+class Source:
+    """A file, a folder of files or of pictures, or ``-`` for standard input."""
+
+    def __init__(self, path: Path, options: ReadOptions, scratch: Path) -> None:
+        self.path, self.options, self._scratch = path, options, scratch
+        if str(path) != "-" and not path.exists():
+            raise FileNotFoundError(f"{path} does not exist.")
+        self.files = _files_under(path) if path.is_dir() else [self._seekable(path)]
+        pictures = [file for file in self.files if file.suffix.lower() in matrices.IMAGE_SUFFIXES]
+        if path.is_dir() and len(pictures) > len(self.files) / 2:
+            if n_others := len(self.files) - len(pictures):
+                options.notify(f"Skipped {n_others} file(s) in {path} that are not pictures.")
+            self.files, self.format = pictures, "images"
+            return
+        self.files = [file for file in self.files if file.stat().st_size]
+        if not self.files:
+            raise ValueError(f"{'Standard input' if str(path) == '-' else path} is empty.")
+        self.format = detect_format(max(self.files, key=lambda file: file.stat().st_size))
+        if self.format in ("parquet", "npz", "npy", "xlsx"):
+            self.files = [self._unpacked(file) for file in self.files]
+
+    def _copy(self, stream: IO[bytes]) -> Path:
+        copy = self._scratch / f"input-{len(list(self._scratch.iterdir()))}"
+        with copy.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        return copy
+
+    def _seekable(self, path: Path) -> Path:
+        """Detection reads a file's start twice, which a pipe does not allow."""
+        if str(path) == "-":
+            return self._copy(sys.stdin.buffer)
+        if path.is_file():
+            return path
+        with path.open("rb") as pipe:
+            return self._copy(pipe)
+
+    def _unpacked(self, path: Path) -> Path:
+        with open_bytes(path) as stream:
+            return path if stream.seekable() else self._copy(stream)
+
+    def batches(self) -> Iterator[Batch]:
+        """Every row, in order."""
+        batches = self._styled(batch for batch in self._raw_batches() if len(batch))
+        yield from (
+            batches if self.options.labels is None else _with_labels(batches, self.options.labels)
+        )
+
+    def _raw_batches(self) -> Iterator[Batch]:
+        if self.format == "images":
+            yield from matrices.read_images(self.path, self.files, self.options)
+            return
+        options, first = self.options, None
+        for file in self.files:
+            try:
+                for batch in _READERS[self.format](file, options):
+                    first = batch if first is None else first
+                    yield _like_first(_with_partitions(batch, file, self.path), first, self)
+            except (*_LIBRARY_ERRORS, ValueError) as error:
+                name = file if self.path.is_dir() else self.path
+                if self.path.is_dir() and "has no rows" in str(error):
+                    continue
+                raise ValueError(
+                    str(error) if file.name in str(error) else f"{name}: {error}"
+                ) from error
+            if (
+                first is not None and first.frame is not None
+            ):  # Later parts may be too short to judge.
+                options = replace(options, known_names=tuple(first.frame.columns))
+
+    def _styled(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        style, judged = Style(self.options.decimal, self.options.day_first), False
+        for batch in batches:
+            if batch.frame is not None and not judged:
+                style, judged = style.otherwise(detect_style(batch.frame)), True
+            yield replace(batch, style=style)
+
+
+def _files_under(folder: Path) -> list[Path]:
+    def is_data(file: Path) -> bool:
+        marked = file.name.startswith("_") and file.suffix.lower() not in matrices.IMAGE_SUFFIXES
+        hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+        return (
+            file.is_file()
+            and not marked
+            and not hidden
+            and file.suffix.lower() not in (".md", ".crc")
+        )
+
+    def natural(file: Path) -> list[str]:
+        return [
+            part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", str(file))
+        ]
+
+    return sorted(filter(is_data, folder.rglob("*")), key=natural)
+
+
+def _with_partitions(batch: Batch, file: Path, root: Path) -> Batch:
+    """Add the columns that folders named ``key=value`` stand for."""
+    if batch.frame is None or root not in file.parents:
+        return batch
+    pairs = (part.split("=", 1) for part in file.relative_to(root).parts[:-1] if "=" in part)
+    return replace(
+        batch, frame=batch.frame.with_columns(pl.lit(value).alias(key) for key, value in pairs)
+    )
+
+
+def _like_first(batch: Batch, first: Batch, source: Source) -> Batch:
+    """Refuse a part whose columns differ from the first's; JSON Lines may leave keys out."""
+    if batch.frame is None or first.frame is None:
+        return batch
+    frame, names = batch.frame, first.frame.columns
+    if not batch.has_header and frame.width >= len(names):
+        frame = frame.rename(dict(zip(frame.columns, names, strict=False)))
+    lacking = (
+        [name for name in names if name not in set(frame.columns)] if frame.columns != names else []
+    )
+    if lacking and source.format != "jsonl":
+        raise ValueError(f"It lacks the column {lacking[0]!r}, which the first file has.")
+    frame = frame.with_columns(pl.lit(None).alias(name) for name in lacking)
+    return replace(batch, frame=frame, has_header=first.has_header)
+
+
+def _with_labels(batches: Iterator[Batch], path: Path) -> Iterator[Batch]:
+    kind = detect_format(path)
+    if kind in ("idx", "npy"):
+        labels = matrices.label_series(
+            matrices.load_idx(path) if kind == "idx" else matrices.load_npy(path)
+        )
+    else:
+        labels = pl.Series("".join(text_chunks(path, ReadOptions())).rstrip("\n").split("\n"))
+    start = 0
+    for batch in batches:
+        if start + len(batch) <= len(labels):
+            yield replace(batch, labels=labels[start : start + len(batch)])
+        start += len(batch)
+    if start != len(labels):
+        raise ValueError(f"There are {start:,} rows, but {path.name} has {len(labels):,} labels.")

@@ -1,0 +1,140 @@
+"""Find where a grid of text cells begins, and whether its first row names the columns."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import polars as pl
+
+from corelet.io import limits
+from corelet.io.encoding import fold_name
+from corelet.io.options import ReadOptions
+from corelet.io.values import Style, is_gap, parse_dates, parse_numbers
+
+_ANY_STYLE = Style(".", day_first=True)
+# A header is judged on this many columns.
+_JUDGED_COLUMNS = 100
+# What a spreadsheet takes for the start of a formula.
+FORMULA_START = r"[=+\-@\t\r]"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The rows to skip, the header among them, and the columns' names."""
+
+    n_skipped: int
+    names: list[str]
+    has_header: bool
+
+
+def usual_width(rows: list[list[str]]) -> int:
+    """The number of cells that most rows have, a wider row counting for more."""
+    counts = Counter(len(row) for row in rows if any(cell.strip() for cell in row))
+    return max(counts, key=lambda width: counts[width] * min(width - 0.9, 3), default=0)
+
+
+def find_layout(rows: list[list[str]], options: ReadOptions) -> Layout:
+    """Read the layout off the first rows."""
+    start = options.skip_rows or 0
+    width = usual_width(rows[start:])
+    limits.require_within(width, limits.MAX_COLUMNS, "Columns")
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    usual_fill = sorted(count for count in filled if count)[sum(map(bool, filled)) // 2 :][:1]
+
+    def is_title(at: int) -> bool:
+        if not filled[at] or options.skip_rows is not None:
+            return not filled[at]
+        sparse = filled[at] < usual_fill[0] / 2 or filled[at] == 1 < usual_fill[0]
+        # A first row of data may have gaps too, but then no header follows it.
+        return len(rows[at]) < width - 1 or (
+            sparse and (len(rows[at]) < width or _header_follows(rows[at + 1 :], width, options))
+        )
+
+    while start < len(rows) and is_title(start):
+        start += 1
+    if start >= len(rows):
+        raise ValueError("The file has no rows.")
+    if options.skip_rows is None and (n_titles := sum(map(bool, filled[:start]))):
+        options.notify(
+            f"Skipped {n_titles} line(s) above the table. Use --skip-rows if that is wrong."
+        )
+    first, body = rows[start], [row for row in rows[start + 1 :] if len(row) == width]
+    if len(first) == width - 1:  # A header may leave out row names, or a trailing separator.
+        first = ["", *first] if any(row[-1].strip() for row in body) else [*first, ""]
+    has_header = (
+        _is_header(first[:width], body, options) if options.header is None else options.header
+    )
+    return Layout(
+        start + has_header, _unique_names(first[:width] if has_header else [""] * width), has_header
+    )
+
+
+def _header_follows(rows: list[list[str]], width: int, options: ReadOptions) -> bool:
+    full = [
+        row
+        for row in rows
+        if len(row) == width and sum(bool(c.strip()) for c in row) > max(width / 2, 1)
+    ]
+    return bool(full) and _is_header(full[0], full[1:], options)
+
+
+def _is_value(cells: list[str]) -> pl.Series:
+    column = pl.Series(cells, dtype=pl.String)
+    return (
+        parse_numbers(column, _ANY_STYLE).is_not_null()
+        | parse_dates(column, _ANY_STYLE).is_not_null()
+    )
+
+
+def _is_header(first: list[str], body: list[list[str]], options: ReadOptions) -> bool:
+    known = {fold_name(name) for name in options.known_names}
+    first_is_value = _is_value(first)
+    if any(
+        fold_name(cell) in known and not value
+        for cell, value in zip(first, first_is_value, strict=True)
+    ):
+        return True
+    stripped = [cell.strip() for cell in first]
+    counting = [cell for cell in stripped if cell.isdecimal()]
+    if len(counting) > 2 and counting == [str(at) for at in range(len(counting))]:
+        return True  # Default column names, as pandas writes them.
+    if not body:
+        return not first_is_value.any()
+    votes_for = votes_against = 0.0
+    for at in {*range(min(len(first), _JUDGED_COLUMNS)), len(first) - 1}:
+        cells = [row[at].strip() for row in body if at < len(row)]
+        present = ~is_gap(pl.Series([stripped[at], *cells], dtype=pl.String))
+        if not present[0] or not present[1:].any():
+            continue
+        if _is_value(cells).sum() > present[1:].sum() / 2:
+            # One word above numbers outweighs several numbers, which may be names such as years.
+            votes_for += 3 * (not first_is_value[at])
+            votes_against += first_is_value[at]
+        elif stripped[at].casefold() in map(str.casefold, cells):
+            votes_against += 1
+        elif len(set(cells)) <= len(cells) / 10:
+            votes_for += 1
+    return votes_for >= votes_against
+
+
+def _unique_names(header: list[str]) -> list[str]:
+    cells = unguard(pl.Series(header, dtype=pl.String).str.strip_chars().str.strip_chars('"'))
+    names: dict[str, None] = {}
+    for position, cell in enumerate(cells):
+        name = cell or f"column_{position}"
+        while name in names:
+            name = f"{name}_{position}"
+        names[name] = None
+    return list(names)
+
+
+def unguard(cells: pl.Series) -> pl.Series:
+    """Remove the apostrophe that keeps a spreadsheet from running a cell as a formula."""
+    return cells.str.replace(rf"^'('*{FORMULA_START})", "${1}")
+
+
+def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    """The rows that hold anything."""
+    blank = pl.all().str.strip_chars().fill_null("") == ""
+    if not frame.select(frame.columns[0]).select(blank).to_series().any():
+        return frame
+    return frame.filter(~pl.all_horizontal(blank))

@@ -1,0 +1,157 @@
+"""Write tables and matrices, in the format that the file's name asks for."""
+
+import bz2
+import gzip
+import lzma
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from corelet._types import Array, Matrix
+from corelet.io import limits
+from corelet.io.atomic import atomic_file, atomic_folder
+from corelet.io.readers.layout import FORMULA_START
+
+SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
+_COMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SHEET_ROWS = 1_048_575
+_PLAIN_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def format_suffix(path: Path) -> str:
+    """The suffix that names the format, under any that names a compression."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if suffix in _COMPRESSORS else suffix
+
+
+@contextmanager
+def _output(path: Path) -> Iterator[IO[bytes]]:
+    if str(path) == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    with ExitStack() as stack:
+        file = stack.enter_context(atomic_file(path))
+        compress = _COMPRESSORS.get(path.suffix.lower())
+        yield stack.enter_context(compress(file, "wb")) if compress else file
+
+
+def _guarded(cells: pl.Series) -> pl.Series:
+    """An apostrophe before text that a spreadsheet would run; a signed number needs none."""
+    if cells.dtype in (pl.Categorical, pl.Enum):
+        cells = cells.cast(pl.String)
+    if cells.dtype != pl.String:
+        return cells
+    guarded = cells.str.replace(rf"^('*{FORMULA_START})", "'${1}")
+    return cells.zip_with(cells.str.contains(_PLAIN_NUMBER).fill_null(True), guarded)
+
+
+def write_table(frames: Iterable[pl.DataFrame], path: Path, *, header: bool = True) -> None:
+    """Parquet, xlsx, JSON Lines, TSV, or for any other name CSV. ``-`` is standard output."""
+    suffix = format_suffix(path)
+    with _output(path) as file:
+        if suffix == ".parquet":
+            _write_parquet(frames, file)
+        elif suffix == ".xlsx":
+            _write_workbook(pl.concat(frames, how="vertical_relaxed"), file, header)
+        elif suffix in (".jsonl", ".ndjson"):
+            for frame in frames:
+                file.write(frame.write_ndjson().encode())
+        else:
+            for frame in frames:
+                names = _guarded(pl.Series(frame.columns))
+                safe = pl.DataFrame(
+                    [
+                        _guarded(cells).alias(name)
+                        for cells, name in zip(frame.iter_columns(), names, strict=True)
+                    ]
+                )
+                text = safe.write_csv(
+                    separator="\t" if suffix == ".tsv" else ",",
+                    include_header=header,
+                    datetime_format="%Y-%m-%d %H:%M:%S%.f",
+                )
+                file.write(text.encode())
+                header = False
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    from pyarrow import parquet
+
+    with ExitStack() as stack:
+        writer = None
+        for table in (frame.to_arrow() for frame in frames):
+            writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
+            writer.write_table(table.cast(writer.schema))
+
+
+def _write_workbook(frame: pl.DataFrame, file: IO[bytes], header: bool) -> None:
+    from xlsxwriter import Workbook
+
+    limits.require_within(frame.height, _SHEET_ROWS, "Rows in a sheet", "Write CSV or Parquet.")
+    options = {
+        "strings_to_formulas": False,
+        "strings_to_urls": False,
+        "nan_inf_to_errors": True,
+        "in_memory": True,
+        "remove_timezone": True,
+        "default_date_format": "yyyy-mm-dd hh:mm:ss",
+    }
+    with Workbook(file, options) as workbook:
+        sheet = workbook.add_worksheet()
+        # The default handler would take text such as "{=1+1}" for an array formula.
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+        for at, row in enumerate([frame.columns] * header + frame.rows()):
+            sheet.write_row(at, 0, row)
+
+
+def write_npz(path: Path, **arrays: Any) -> None:
+    """Named arrays."""
+    with _output(path) as file:
+        np.savez_compressed(file, **arrays)
+
+
+def write_svmlight(path: Path, X: Matrix, labels: Iterable[str], first_index: int) -> None:
+    """Sparse text, with the labels as they are given."""
+    with _output(path) as file:
+        for label, features in zip(labels, sparse_lines(X, first_index), strict=True):
+            if re.search(r"[\s:#]", label):
+                raise ValueError(f"svmlight cannot hold the label {label!r}. Write CSV or npz.")
+            file.write(f"{label} {features}\n".encode())
+
+
+def sparse_lines(X: Matrix, first_index: int) -> Iterator[str]:
+    """Each row as ``index:value`` pairs."""
+    for row in sparse.csr_matrix(X).sorted_indices():
+        yield " ".join(
+            f"{first_index + j}:{value!s}"
+            for j, value in zip(row.indices, row.data, strict=True)
+            if value
+        )
+
+
+def write_images(folder: Path, pixels: Array, labels: Iterable[str]) -> None:
+    """PNG files, in one subfolder for each class."""
+    from PIL import Image
+
+    if pixels.dtype != np.uint8:
+        raise ValueError(
+            f"Pictures of type {pixels.dtype} cannot be written as PNG. Name an .npz file."
+        )
+    with atomic_folder(folder) as partial:
+        for at, (picture, label) in enumerate(zip(pixels, labels, strict=True)):
+            # A label must not be able to name a path.
+            place = partial / re.sub(
+                r'^\.|[\\/:*?"<>|%\x00-\x1f]', lambda mark: f"%{ord(mark[0]):02X}", label
+            )
+            place.mkdir(exist_ok=True)
+            Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture).save(
+                place / f"{at:05}.png"
+            )

@@ -1,0 +1,1 @@
+"""Held-out figures, baselines, and the HTML page that shows them."""

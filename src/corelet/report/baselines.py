@@ -1,0 +1,91 @@
+"""What ordinary learners score on other sets of rows, for comparison."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from corelet._types import Array
+from corelet.condense.candidates import Candidates
+from corelet.condense.learners import fit_predict
+from corelet.losses import decide
+from corelet.report.scores import accuracy_figures, confusion
+from corelet.rows import Block, Dataset, parallel_map, split
+
+# Ordinary learners are slow, so they see at most this many rows, and this many cells.
+_BASELINE_ROWS, _BASELINE_CELLS = 10_000, 2_000_000
+
+
+def baseline_sample(data: Dataset, seed: int) -> Block:
+    """As many rows as ordinary learners can be asked to fit, in the classes' own proportions."""
+    size = int(
+        np.clip(_BASELINE_CELLS * data.n_rows / max(data.n_entries, 1), 2000, _BASELINE_ROWS)
+    )
+    chance = np.maximum(size / data.n_rows, 10 / np.maximum(data.class_counts, 1))
+    return data.rows.sample(chance, seed + 7).collect()
+
+
+def random_rows(data: Dataset, budget: Array, seed: int) -> Block:
+    """``budget`` real rows of each class, weighted to restore the priors."""
+    pool = data.rows.sample(
+        (2 * budget + 30) / np.maximum(data.class_counts, 1), seed + 8
+    ).collect()
+    budget = np.minimum(budget, np.bincount(pool.y, minlength=len(budget)))
+    rows = pool[Candidates(pool, budget, seed).random()]
+    return replace(rows, weight=data.class_weights[rows.y] / budget[rows.y])
+
+
+@dataclass(frozen=True)
+class Jury:
+    """Learners, and the held-out rows that they are scored on."""
+
+    learners: dict[str, Any]
+    held: Block
+    n_classes: int
+    seed: int
+
+    def confusions(self, rows: Block, *, weighted: bool = False) -> dict[str, Array]:
+        """Each learner's confusion matrix after it is fitted on the rows."""
+        rows = replace(rows, weight=rows.weight / rows.weight.mean())
+
+        def counts(learner: Any) -> Array:
+            guesses = fit_predict(learner, rows, self.held.X, weighted=weighted, seed=self.seed)
+            return confusion(self.held.y, guesses, self.n_classes)
+
+        with warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore"
+            )  # A baseline's own convergence is not the user's concern.
+            return dict(
+                zip(self.learners, parallel_map(counts, list(self.learners.values())), strict=True)
+            )
+
+
+def mean_figures(confusions: dict[str, Array]) -> dict[str, Any]:
+    """The learners' mean figures, with each learner's own under "learners".
+
+    The mean of the learners' intervals is that of a typical learner, and is not itself exact.
+    """
+    each = {name: accuracy_figures(counts) for name, counts in confusions.items()}
+    first = next(iter(each.values()))
+    means = {
+        key: np.mean([figures[key] for figures in each.values()], axis=0).tolist() for key in first
+    }
+    return means | {"scored_rows": first["scored_rows"], "learners": each}
+
+
+def accuracy_by_size(classifier: Any, data: Dataset, held: Block, seed: int) -> dict[int, float]:
+    """The held-out accuracy of the same classifier with fewer core points."""
+    size, curve = classifier.core_points_.shape[0], {}
+    sample = data.sample(50_000, 200e6, seed + 9)
+    sample = Dataset.scan(split(sample.rows.collect()), data.classes)
+    for n_core in sorted({size // share for share in (32, 16, 8, 4, 2)}):
+        if n_core >= len(data.classes):
+            settings = {"n_core": n_core, "diameter": None, "refine": False, "probability": False}
+            smaller = clone(classifier).set_params(solver="auto", **settings).fit(sample)
+            curve[smaller.core_points_.shape[0]] = float(
+                np.mean(decide(smaller._scores(held.X)) == held.y)
+            )
+    return curve

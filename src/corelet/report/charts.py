@@ -1,0 +1,176 @@
+"""The charts of the two reports."""
+
+from typing import Any
+
+import numpy as np
+
+from corelet._types import Array, Matrix
+from corelet.condense.learners import LEARNERS
+from corelet.estimators.classifiers import CoresetSVC
+from corelet.io.encoded_model import EncodedModel
+from corelet.io.encoding import Encoding, MatrixEncoding
+from corelet.losses import decide, lead
+from corelet.report import figures
+from corelet.report.baselines import (
+    Jury,
+    accuracy_by_size,
+    baseline_sample,
+    mean_figures,
+    random_rows,
+)
+from corelet.report.page import Chart
+from corelet.report.scores import accuracy_figures
+from corelet.rows import Block, Dataset, dense
+
+_RIVALS = ("svc", "logistic", "knn", "forest")
+
+
+def _points_chart(
+    title: str,
+    encoding: Encoding,
+    sample: Block,
+    points: Matrix,
+    y: Array,
+    classes: tuple[str, ...],
+) -> Chart:
+    if isinstance(encoding, MatrixEncoding) and encoding.is_image:
+        pixels = dense(encoding.decode(points)).reshape(-1, *encoding.shape)
+        return Chart(
+            title, figures.pictures(pixels, y, classes), "The first of each class, as pictures."
+        )
+    return Chart(
+        title,
+        figures.projection(sample, points, y, classes),
+        "Outlined, over a sample of the training rows.",
+    )
+
+
+def _margins_chart(scores: Array, held: Block, whose: str) -> Chart:
+    caption = f"How far {whose} puts each scored row on the right side of its nearest rival class."
+    return Chart("Margin distribution", figures.margin_distribution(lead(scores, held.y)), caption)
+
+
+def training_charts(
+    model: EncodedModel, data: Dataset, held: Block | None, counts: Array | None, seed: int
+) -> list[Chart]:
+    """``held`` are rows that the model has not seen, and ``counts`` its confusion on all such."""
+    classifier, classes = model.classifier, model.labels.levels
+    sample, points, charts = baseline_sample(data, seed), classifier.core_points_, []
+    if held is not None and counts is not None:
+        scores = model.scores(held.X)
+        accuracy = float(np.mean(decide(scores) == held.y))
+        curves = {
+            "this model": {points.shape[0]: accuracy},
+            "fewer points": accuracy_by_size(classifier, data, held, seed),
+        }
+        rivals = Jury(
+            {name: LEARNERS[name]() for name in _RIVALS}, held, len(classes), seed
+        ).confusions(sample)
+        bars = {"corelet": accuracy} | {
+            name: accuracy_figures(c)["accuracy"] for name, c in rivals.items()
+        }
+        seen = (
+            "the same rows" if len(sample) == data.n_rows else f"a sample of {len(sample):,} rows"
+        )
+        charts = [
+            Chart(
+                "Accuracy against size",
+                figures.accuracy_against_size(curves, "Core points", "Accuracy"),
+                f"The same settings with fewer core points, on {len(held):,} scored rows.",
+            ),
+            Chart(
+                "Learners side by side",
+                figures.grouped_bars({"": bars}, "Accuracy"),
+                f"The others are untuned, and fitted on {seen}.",
+            ),
+            Chart(
+                "Confusion matrix",
+                figures.confusion_matrix(counts, classes),
+                "Scored rows by true and predicted class.",
+            ),
+            _margins_chart(scores, held, "the model"),
+        ]
+    curve = {"objective": classifier.history_["objective"]}
+    return [
+        *charts,
+        Chart(
+            "Convergence",
+            figures.convergence(curve, "Pass", "Objective"),
+            "The final solve, which starts from the last stage's solution.",
+        ),
+        _points_chart(
+            "Core points", model.encoding, sample, points, decide(model.scores(points)), classes
+        ),
+    ]
+
+
+def condensing_charts(
+    rows: Block,
+    data: Dataset,
+    encoding: Encoding,
+    classes: tuple[str, ...],
+    jury: Jury | None,
+    confusions: dict[str, dict[str, Array]],
+    losses: dict[str, Array],
+    weighted: bool,
+    seed: int,
+) -> list[Chart]:
+    """``confusions`` holds each learner's on the condensed rows and on the baselines."""
+    sample, charts = baseline_sample(data, seed), []
+    if jury is not None:
+        key = "accuracy" if weighted else "balanced_accuracy"
+        measure, budget = (
+            key.replace("_", " ").capitalize(),
+            np.bincount(rows.y, minlength=len(classes)),
+        )
+        means: dict[str, Any] = {name: mean_figures(each) for name, each in confusions.items()}
+        chance = {len(rows): means["random"][key]}
+        for drawn in (
+            random_rows(data, factor * budget, seed)
+            for factor in (3, 10, 30)
+            if factor * len(rows) < len(sample)
+        ):
+            chance[len(drawn)] = mean_figures(jury.confusions(drawn, weighted=weighted))[key]
+        curves = {
+            "condensed": {len(rows): means["condensed"][key]},
+            "random rows": chance,
+            "full data": {len(sample): means["full_data"][key]},
+        }
+        bars = {
+            name.replace("_", " "): {learner: own[key] for learner, own in mean["learners"].items()}
+            for name, mean in means.items()
+        }
+        name = "svc" if "svc" in jury.learners else next(iter(jury.learners))
+        scores = (
+            CoresetSVC(C=10, n_core=len(rows))
+            .fit(rows.X, rows.y, rows.weight if weighted else None)
+            ._scores(jury.held.X)
+        )
+        charts = [
+            Chart(
+                "Accuracy against size",
+                figures.accuracy_against_size(curves, "Training rows", measure),
+                "The mean of the learners, on the scored rows.",
+            ),
+            Chart(
+                "Learners side by side",
+                figures.grouped_bars(bars, measure),
+                "Random rows are as many as the condensed ones; the full data is "
+                f"{len(sample):,} rows.",
+            ),
+            Chart(
+                "Confusion matrix",
+                figures.confusion_matrix(confusions["condensed"][name], classes),
+                f"Of {name}, fitted on the condensed rows.",
+            ),
+            _margins_chart(scores, jury.held, "a kernel SVM of the condensed rows"),
+        ]
+    if losses:
+        charts.append(
+            Chart(
+                "Convergence",
+                figures.convergence(losses, "Step", "Loss"),
+                "What the synthetic rows were moved to lower.",
+            )
+        )
+    return [*charts, _points_chart("Condensed rows", encoding, sample, rows.X, rows.y, classes)]

@@ -1,0 +1,1 @@
+"""Bounds and certificates: pure functions of a trace or a model."""

@@ -1,0 +1,91 @@
+"""A duality gap against the full kernel problem: a checked bound on what the core set cost.
+
+Any feasible dual point bounds the full optimum from below. The model's residuals give one, and
+rounds of block coordinate ascent raise it. No more than one block's kernel is held at a time.
+"""
+
+import numpy as np
+
+from corelet._types import Array
+from corelet.kernels import Basis, Expansion
+from corelet.losses import signs
+from corelet.rows import Block, block_slices, parallel_map
+from corelet.solvers.dual import dual_objective, sweep
+from corelet.solvers.objective import Problem
+from corelet.theory.coreset import squared_norms_in_feature_space
+
+_BLOCK_ROWS = 2000
+_ROUNDS, _SWEEPS = 6, 10
+
+
+def duality_gap(rows: Block, model: Expansion, problem: Problem) -> dict[str, float]:
+    """The model's objective, a lower bound on the full problem's, and their gap, over all heads."""
+    sign, price = np.ascontiguousarray(signs(rows.y, problem.heads).T), problem.C * rows.weight
+
+    def on_all_rows(basis: Basis, coef: Array) -> Array:
+        parts = parallel_map(
+            lambda part: basis.combine(rows.X[part], coef), block_slices(len(rows))
+        )
+        return np.ascontiguousarray(np.vstack(parts).T)
+
+    basis, weights = model.basis.precise(), model.coef[:, :-1]
+    margins = sign * (on_all_rows(basis, weights) + model.coef[:, -1:])
+    penalty = squared_norms_in_feature_space(basis, weights).sum() / 2
+    primal = float(penalty + (problem.loss.at(margins)[0] @ price).sum())
+
+    # Ascent starts from zero, which is feasible, on the rows that the model finds near its hinge.
+    beta, fitted = np.zeros((2, *sign.shape))
+    promising = (problem.loss.at(margins - 0.1)[1] != 0).any(axis=0)
+    rng = np.random.default_rng(0)
+    for _ in range(_ROUNDS):
+        chosen = rng.permutation(np.flatnonzero(promising))
+        intercepts = model.coef[:, -1].copy()
+        for block in np.array_split(chosen, -(-len(chosen) // _BLOCK_ROWS)) if len(chosen) else []:
+            local = basis.at(rows.X[block])
+            moved, intercepts = _ascend(
+                local.gram(),
+                sign[:, block],
+                price[block],
+                beta[:, block],
+                fitted[:, block],
+                problem,
+            )
+            fitted += on_all_rows(local, moved - beta[:, block])
+            beta[:, block] = moved
+        violating = problem.loss.at(sign * (fitted + intercepts[:, None]))[1] != 0
+        promising = (violating | (beta != 0)).any(axis=0)
+    dual = dual_objective(beta, fitted, sign, price, problem.loss)
+    gap = max(primal - dual, 0.0)
+    return {
+        "objective": primal,
+        "lower_bound": dual,
+        "gap": gap,
+        "relative_gap": gap / max(primal, 1e-300),
+    }
+
+
+def _ascend(
+    gram: Array, sign: Array, price: Array, beta: Array, fitted: Array, problem: Problem
+) -> tuple[Array, Array]:
+    """Improve one block's dual variables, with all the others held."""
+    sign, beta, fitted = (np.array(part, order="C") for part in (sign, beta, fitted))
+    diagonal = gram.diagonal().copy()
+
+    def ascend(head: int) -> float:
+        for _ in range(_SWEEPS):
+            done, intercept = sweep(
+                gram,
+                diagonal,
+                sign[head],
+                price,
+                problem.loss,
+                problem.fit_intercept,
+                1e-4,
+                beta[head],
+                fitted[head],
+            )
+            if done:
+                break
+        return intercept
+
+    return beta, np.array(parallel_map(ascend, range(len(beta))))

@@ -1,0 +1,110 @@
+"""Compare settings by cross-validation on small core sets, sharing distances and warm starts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from corelet._types import Array, silent
+from corelet.kernels import Basis, Kernel
+from corelet.losses import decide
+from corelet.rows import Block, Dataset, parallel_map, split
+from corelet.solvers.design import Design
+from corelet.solvers.objective import scores
+from corelet.solvers.span import solve_in_span
+from corelet.training import Settings, is_exact, train
+
+# Every setting is tried on the first core set, and the finalists on the second.
+_SIZES = (256, 1024)
+_TOL, _MAX_ITER = 0.02, 60
+
+Folds = Sequence[tuple[Array, Array]]
+
+
+def race(
+    rows: Block, classes: Array, folds: Folds, candidates: list[Settings]
+) -> tuple[Array, Array]:
+    """Each candidate's mean held-out accuracy, and the size of core set that it was last tried on."""
+    budget, contenders = candidates[0].n_core, np.arange(len(candidates))
+    exact = is_exact(Dataset.scan(split(rows), classes), replace(candidates[0], diameter=None))
+    sizes = (
+        [len(rows)]
+        if exact
+        else sorted({min(size, budget or size) for size in (max(s, len(classes)) for s in _SIZES)})
+    )
+    accuracy, reached = np.zeros(len(candidates)), np.zeros(len(candidates), int)
+    leader = candidates[len(candidates) // 2]
+    for size in sizes:
+        entrants = [
+            replace(
+                candidates[at],
+                n_core=size,
+                diameter=None,
+                refine=False,
+                solver="auto",
+                progress=silent,
+            )
+            for at in contenders
+        ]
+        by_fold = []
+        for fold, (fitted, held) in enumerate(folds):
+            candidates[0].progress(f"Tuning on {size:,} points", fold, len(folds))
+            chooser = replace(entrants[0], kernel=leader.kernel, problem=leader.problem)
+            by_fold.append(
+                _score_fold(
+                    Dataset.scan(split(rows[fitted]), classes), rows[held], entrants, chooser
+                )
+            )
+        accuracy[contenders], reached[contenders] = np.mean(by_fold, axis=0), size
+        leader = candidates[contenders[accuracy[contenders].argmax()]]
+        contenders = _finalists(candidates, accuracy, leader)
+    return accuracy, reached
+
+
+def _finalists(candidates: list[Settings], accuracy: Array, leader: Settings) -> Array:
+    """The two best, and the best of the next two gammas: narrow kernels gain most from more points."""
+    gammas = np.array([candidate.kernel.gamma for candidate in candidates])
+    finalists = set(np.argsort(-accuracy, kind="stable")[:2].tolist())
+    for gamma in np.unique(gammas[gammas > leader.kernel.gamma])[:2]:
+        finalists.add(int(np.where(gammas == gamma, accuracy, -1).argmax()))
+    return np.array(sorted(finalists))
+
+
+def _score_fold(data: Dataset, held: Block, entrants: list[Settings], chooser: Settings) -> Array:
+    shared = chooser.kernel.isotropic and not is_exact(data, chooser)
+    start = None if is_exact(data, chooser) else train(data, replace(chooser, tol=1.0)).expansion
+    if start is not None and shared:
+        ruler = Basis(Kernel(), start.points, start.precision)
+        distances = data.rows.derive(
+            lambda block: replace(block, X=ruler.distances(block.X)), keep=True
+        )
+
+    def along_path(path: list[int]) -> list[float]:
+        """One kernel's settings in order of C, each starting from the last one's solution."""
+        model, coef, design, results = start, None, None, []
+        for settings in (entrants[at] for at in path):
+            if start is not None and shared:
+                basis = Basis(settings.kernel, start.points, start.precision)
+                design = design or Design.from_distances(data, distances, basis)
+                coef = solve_in_span(
+                    design, settings.problem, coef, tol=_TOL, max_iter=_MAX_ITER
+                ).coef
+                decision = scores(basis.values(held.X), coef)
+            else:
+                model = train(data, settings, model).expansion
+                decision = model.scores(held.X)
+            results.append(float(np.average(decide(decision) == held.y, weights=held.weight)))
+        return results
+
+    gamma_of = partial(_gamma, entrants)
+    order = sorted(range(len(entrants)), key=lambda at: (gamma_of(at), entrants[at].problem.C))
+    paths = [list(path) for _, path in groupby(order, gamma_of)]
+    accuracy = np.empty(len(entrants))
+    accuracy[order] = np.concatenate(parallel_map(along_path, paths))
+    return accuracy
+
+
+def _gamma(entrants: list[Settings], at: int) -> float:
+    return entrants[at].kernel.gamma

@@ -1,0 +1,71 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+
+from corelet.cli import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in this process, in a folder of the test's own."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        capsys.readouterr()
+        code = 0
+        try:
+            main(command.split() if isinstance(command, str) else command)
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        if status:
+            assert err.splitlines()[-1].startswith("error: ")
+            assert "Traceback" not in err
+        return SimpleNamespace(out=out, err=err, json=lambda: json.loads(out))
+
+    return run
+
+
+def make_customers(n_rows=240, seed=0):
+    rng = np.random.default_rng(seed)
+    age, income = rng.integers(18, 80, n_rows), np.round(rng.lognormal(8, 0.5, n_rows), 2)
+    city, member = rng.choice(["Köln", "New York", "São Paulo"], n_rows), rng.random(n_rows) < 0.4
+    days = rng.integers(0, 900, n_rows)
+    score = (age - 48) / 18 + (np.log(income) - 8) * 2 + (city == "Köln") + member - days / 600
+    return pd.DataFrame(
+        {
+            "customer_id": 1000 + 7 * rng.permutation(n_rows),
+            "age": age,
+            "income": income,
+            "city": city,
+            "member": member,
+            "joined": (pd.Timestamp("2021-01-01") + pd.to_timedelta(days, "D")).strftime(
+                "%Y-%m-%d"
+            ),
+            "remark": [f"called about order {at} twice" for at in range(n_rows)],
+            "plan": np.where(score > 0.2, "gold", "basic"),
+        }
+    )
+
+
+@pytest.fixture
+def customers(tmp_path):
+    """A made-up table with every kind of column, also saved as customers.csv."""
+    table = make_customers()
+    table.to_csv(tmp_path / "customers.csv", index=False)
+    return table

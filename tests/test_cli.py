@@ -1,0 +1,260 @@
+import gzip
+import io
+import struct
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import make_customers
+from oracles import blobs
+from PIL import Image
+from sklearn.datasets import dump_svmlight_file, load_digits, load_svmlight_file
+from sklearn.linear_model import LogisticRegression
+
+from corelet import CoresetSVC, load, save
+
+TRAIN = "train customers.csv --label plan -o m.corelet"
+
+
+def test_train_predict_evaluate_and_python_agree(cli, customers):
+    summary = cli(f"{TRAIN} --proba --json").json()
+    assert summary["accuracy_interval"][0] < summary["accuracy"] <= summary["accuracy_interval"][1]
+    assert (summary["n_rows"], summary["refitted"]) == (240, True)
+    new = make_customers(300, seed=1)
+    new.to_csv("labelled.csv", index=False)
+    new.loc[0, "city"], new.loc[1, "income"] = "Oslo", np.nan
+    new = (
+        new.drop(columns="plan")
+        .assign(extra=1, code=[f"{at:04}" for at in range(300)])
+        .iloc[:, ::-1]
+    )
+    new.to_csv("new.csv", index=False)
+    assert "'Oslo'" in cli("predict m.corelet new.csv -o out.csv --keep code --proba").err
+    out, model = pd.read_csv("out.csv", dtype={"code": str}), load("m.corelet")
+    assert list(out) == ["code", "prediction", "probability_basic", "probability_gold"]
+    assert out.code.tolist() == new.code.tolist()
+    with pytest.warns(UserWarning, match="Oslo"):
+        assert model.predict(new).tolist() == out.prediction.tolist()
+        np.testing.assert_allclose(
+            model.predict_proba(new.astype(object))[:, 1], out.probability_gold, atol=1e-9
+        )
+    labelled = pd.read_csv("labelled.csv", parse_dates=["joined"])
+    assert (
+        cli("evaluate m.corelet labelled.csv --json").json()["accuracy"]
+        == model.score(labelled, labelled.plan)
+        > 0.85
+    )
+    assert "joined (date)" in cli("inspect m.corelet").out
+
+
+def test_the_default_seed_gives_the_same_file(cli, customers):
+    cli(f"{TRAIN} --n-core 20 --loss odm")
+    cli("train customers.csv --label 7 -o again.corelet --n-core 20 --loss odm")
+    assert Path("m.corelet").read_bytes() == Path("again.corelet").read_bytes()
+
+
+def test_column_roles_and_tuning(cli, customers):
+    customers.assign(w=np.arange(240) % 3).to_csv("customers.csv", index=False)
+    summary = cli(
+        f"{TRAIN} --weight w --drop city --categorical age --numeric customer_id --tune "
+        "--gamma 0.05 --json"
+    ).json()
+    columns = {
+        column["name"]: column["kind"]
+        for column in cli("inspect m.corelet --json").json()["columns"]
+    }
+    assert columns == {
+        "customer_id": "number",
+        "age": "category",
+        "income": "number",
+        "member": "category",
+        "joined": "date",
+    }
+    assert (summary["n_rows"], summary["tuned"]["gamma"]) == (160, 0.05)
+    assert load("m.corelet").classifier.get_params()["C"] == summary["tuned"]["C"]
+
+
+def test_pipes_and_tables_without_a_header(cli, customers, monkeypatch):
+    table = customers[["plan", "age", "income", "city"]]
+    monkeypatch.setattr(
+        "sys.stdin", io.TextIOWrapper(io.BytesIO(table.to_csv(index=False, header=False).encode()))
+    )
+    cli("train - --label 0 -o m.corelet")
+    table.to_csv("with.csv", index=False, header=False)
+    table.drop(columns="plan")[:1].to_csv("one.csv", index=False, header=False)
+    lines = cli("predict m.corelet with.csv").out.splitlines()
+    assert np.mean(np.array(lines[1:]) == table.plan) > 0.75
+    assert cli("predict m.corelet one.csv").out.splitlines() == lines[:2]
+
+
+def test_unknown_test_labels_are_named(cli, customers):
+    cli(TRAIN)
+    customers.assign(plan=customers.plan + ".").to_csv("dotted.csv", index=False)
+    assert "'basic.', 'gold.'" in cli("evaluate m.corelet dotted.csv", 1).err
+    customers.assign(plan=["silver", *customers.plan[1:]]).to_csv("one.csv", index=False)
+    result = cli("evaluate m.corelet one.csv --json")
+    assert "'silver'" in result.err
+    assert result.json()["accuracy"] == np.trace(result.json()["confusion"]) / 240
+
+
+def test_svmlight_columns_never_shift(cli):
+    X, y = blobs(200, 5)
+    Path("train.svm").write_text(
+        "".join(
+            f"{'+1' if k else '-1'} " + " ".join(f"{j}:{v}" for j, v in enumerate(row)) + "\n"
+            for row, k in zip(X, y, strict=True)
+        )
+    )
+    cli("train train.svm -o m.corelet")
+    X[:, [0, 4]] = 0
+    dump_svmlight_file(X, y, "narrow.svm")
+    expected = load("m.corelet").predict(X).tolist()
+    assert cli("predict m.corelet narrow.svm").out.split()[1:] == expected
+    assert set(expected) == {"+1", "-1"}
+    cli("condense train.svm --per-class 2 --for knn -o small.svm")
+    assert load_svmlight_file("small.svm", zero_based=True)[0].shape == (4, 5)
+
+
+def test_images_come_back_as_images(cli):
+    X, y = load_digits(return_X_y=True)
+    pixels, y = (
+        (X[y < 3] * 15).astype(np.uint8).reshape(-1, 8, 8)[:150],
+        y[y < 3][:150].astype(np.uint8),
+    )
+    Path("images.gz").write_bytes(
+        gzip.compress(struct.pack(">4I", 0x803, 150, 8, 8) + pixels.tobytes())
+    )
+    Path("labels").write_bytes(struct.pack(">2I", 0x801, 150) + y.tobytes())
+    np.savez("all.npz", X=pixels, y=y)
+    np.save("X.npy", pixels)
+    np.save("y.npy", y)
+    cli("train images.gz --labels labels -o idx.corelet")
+    for source in ("all.npz", "X.npy --labels y.npy"):
+        cli(f"train {source} -o other.corelet")
+        assert Path("other.corelet").read_bytes() == Path("idx.corelet").read_bytes()
+    cli("condense all.npz --per-class 2 --for knn -o few")
+    assert [Image.open(file).size for file in Path("few").glob("*/*.png")] == [(8, 8)] * 6
+    assert cli("evaluate idx.corelet few --json").json()["scored_rows"] == 6
+    cli("train few -o few.corelet")
+    assert load("few.corelet").score(pixels, y) > 0.9
+    assert cli("predict few.corelet few").out.startswith("file,prediction\n0/00000.png,0\n")
+    cli("condense few --per-class 1 --method matching -o few.npz")
+    assert (np.load("few.npz")["X"].shape, np.load("few.npz")["X"].dtype) == ((3, 8, 8), np.uint8)
+
+
+def test_condense_writes_the_inputs_schema_and_scores_that(cli, customers):
+    make_customers(400, seed=1).to_csv("test.csv", index=False)
+    summary = cli(
+        "condense customers.csv --label plan --per-class 5 --for logistic --weights --test "
+        "test.csv -o small.csv --json"
+    ).json()
+    small, test = pd.read_csv("small.csv"), pd.read_csv("test.csv")
+    assert list(small) == [*customers, "weight"]
+    assert small.age.dtype == np.int64
+    assert small.income.between(customers.income.min(), customers.income.max()).all()
+    assert set(small.city) <= set(customers.city)
+    assert small.weight[small.plan == "gold"].sum() / 10 == pytest.approx(
+        (customers.plan == "gold").mean()
+    )
+    cli("train customers.csv --label plan -o m.corelet")
+    encode = load("m.corelet").transform
+    learner = LogisticRegression(max_iter=300).fit(encode(small), small.plan, small.weight)
+    assert (
+        summary["accuracy"]
+        == learner.score(encode(test), test.plan)
+        > summary["baselines"]["random"]["accuracy"]
+    )
+    assert not summary["baselines"]["full_data"]["subsampled"]
+
+
+def test_real_rows_keep_their_cells(cli, customers):
+    customers.loc[::2, "income"] = np.nan
+    customers.to_parquet("customers.parquet")
+    summary = cli(
+        "condense customers.parquet --label plan --size 9 --for forest --real-only -o "
+        "small.parquet --json"
+    ).json()
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("small.parquet"), customers.iloc[summary["indices"]].reset_index(drop=True)
+    )
+
+
+def test_text_stays_text_in_a_spreadsheet(cli):
+    table = pd.DataFrame(
+        {"@x": [-1.5, 2.5] * 10, "note": ["=1+1", "-2"] * 10, "label": ["+a", "@b"] * 10}
+    )
+    table.to_csv("t.csv", index=False)
+    cli("condense t.csv --per-class 1 --for knn --real-only -o small.csv")
+    assert Path("small.csv").read_text() == "'@x,note,label\n-1.5,'=1+1,'+a\n2.5,-2,'@b\n"
+    cli("train small.csv -o m.corelet")
+    cli("predict m.corelet t.csv --keep note -o out.xlsx")
+    with zipfile.ZipFile("out.xlsx") as book:
+        assert b"<f>" not in book.read("xl/worksheets/sheet1.xml")
+        assert b"<t>+a</t>" in book.read("xl/sharedStrings.xml")
+
+
+def test_a_model_from_python_works_on_the_command_line(cli):
+    X, y = blobs(100, 2)
+    table = pd.DataFrame(X + 1e9, columns=["a", "b"])
+    model = CoresetSVC().fit(table, y)
+    save(model, "m.corelet")
+    table.assign(truth=y)[["truth", "b", "a"]].to_csv("t.csv", index=False)
+    assert cli("evaluate m.corelet t.csv --label truth --json").json()["accuracy"] == model.score(
+        table, y
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train absent.csv -o x", "absent.csv does not exist"),
+        ("train customers.csv --label tier -o x", "no such column"),
+        ("train customers.csv -o customers.csv", "would overwrite"),
+        ("train customers.csv -o x --report x", "two outputs"),
+        ("train customers.csv -o nowhere/x", "does not exist"),
+        ("train customers.csv -o x --n-core many", "'n_core'"),
+        ("train customers.csv -o x --theta 0.1", "--loss odm"),
+        ("train customers.csv -o x --memory lots", "such as"),
+        ("train customers.csv -o x --weight city", "must be a number"),
+        ("condense customers.csv -o x.npz", "cannot be written as"),
+        ("predict m.corelet narrow.csv -o x", "'income'"),
+        ("predict m.corelet customers.csv -o m.corelet", "would overwrite"),
+        ("predict m.corelet customers.csv -o x --proba", "Train it with --proba"),
+        ("predict customers.csv m.corelet -o x", "not a corelet model"),
+        ("export m.corelet -o x", "category column 'city'"),
+    ],
+)
+def test_failures_are_one_line_and_write_nothing(cli, customers, command, message):
+    cli(TRAIN)
+    customers.drop(columns="income").to_csv("narrow.csv", index=False)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in cli(command, 1).err.splitlines()[-1]
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_misused_flag_exits_with_two(cli):
+    assert "--loss" in cli("train a.csv -o m --loss cubic", 2).err
+
+
+def test_help_imports_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "corelet", "train", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "sklearn", "numba", "polars"}
+
+
+def test_demo(cli):
+    rows = {line.split("  ")[0]: line.split() for line in cli("demo").out.splitlines()}
+    assert (
+        float(rows["Condenser, 5 per class"][-1][:-1])
+        > float(rows["random, 5 per class"][-1][:-1]) + 5
+    )

@@ -1,0 +1,216 @@
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from imblearn.pipeline import make_pipeline
+from oracles import blobs, numeric_slope
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from scipy.special import log_softmax, logsumexp
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.svm import SVC
+
+from corelet import Condenser
+from corelet.condense.marginals import MarginalProxy
+from corelet.condense.proxies import LogisticProxy, NeighbourProxy
+from corelet.condense.svm_proxy import SVMProxy
+from corelet.kernels import Kernel
+from corelet.rows import Block
+
+
+def check_proxy(make_proxy, real_loss, n_classes, step, tolerance):
+    """The proxy's loss is the real learner's, and its gradient is that loss's."""
+    (X, y), (rows, labels) = blobs(60, 3, n_classes), blobs(6 * n_classes, 3, n_classes, seed=1)
+    rows, labels = rows[np.argsort(labels)], np.sort(labels)
+    weight, batch = np.linspace(0.5, 2, len(labels)), Block(X, y, np.ones(60), np.arange(60))
+    loss, gradient = make_proxy(labels, weight, batch).gradient(rows, batch)
+
+    def real(moved):
+        return real_loss(moved, labels, weight, X, y)
+
+    assert loss == pytest.approx(real(rows), 1e-4)
+    for direction in np.random.default_rng(0).normal(size=(3, *rows.shape)):
+        assert (gradient * direction).sum() == pytest.approx(
+            numeric_slope(real, rows, direction, step), tolerance, 2e-3
+        )
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(
+    ("kernel", "gamma"), [("rbf", "scale"), ("rbf", 0.3), ("poly", "scale"), ("linear", "scale")]
+)
+def test_svm_proxy_differentiates_svc(n_classes, kernel, gamma):
+    def real_loss(rows, labels, weight, X, y):
+        svc = SVC(
+            C=2, kernel=kernel, gamma=gamma, coef0=1, tol=1e-10, decision_function_shape="ovo"
+        )
+        scores = svc.fit(rows, labels, weight).decision_function(X).reshape(len(X), -1) * (
+            -1 if n_classes == 2 else 1
+        )
+        margins = np.zeros((len(X), n_classes, n_classes))
+        for pair, (a, b) in enumerate(combinations(range(n_classes), 2)):
+            margins[:, a, b], margins[:, b, a] = scores[:, pair], -scores[:, pair]
+        return logsumexp(-3 * margins[np.arange(len(y)), y], axis=1).mean()
+
+    def make(labels, weight, batch):
+        return SVMProxy(
+            labels, weight, Kernel(kernel, 0.3, 3, 1.0), 2.0, rescale=gamma == "scale", tol=1e-10
+        )
+
+    check_proxy(make, real_loss, n_classes, 1e-3, 0.02)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_logistic_proxy_differentiates_logistic_regression(n_classes):
+    def real_loss(rows, labels, weight, X, y):
+        learner = LogisticRegression(C=0.7, tol=1e-10, solver="newton-cg").fit(rows, labels, weight)
+        return -learner.predict_log_proba(X)[np.arange(len(y)), y].mean()
+
+    check_proxy(
+        lambda labels, weight, _: LogisticProxy(labels, weight, 0.7, n_cg=100),
+        real_loss,
+        n_classes,
+        1e-4,
+        1e-3,
+    )
+
+
+def test_neighbour_proxy_gradient():
+    def real_loss(rows, labels, weight, X, y):
+        votes = log_softmax(-10 * cdist(X, rows, "sqeuclidean") / 25, axis=1)
+        return -logsumexp(votes, b=y[:, None] == labels, axis=1).mean()
+
+    check_proxy(
+        lambda labels, weight, _: NeighbourProxy(labels, weight, 5.0), real_loss, 3, 1e-6, 1e-5
+    )
+
+
+def test_marginal_proxy_gradient():
+    def real_loss(rows, labels, weight, X, y):
+        gaps = [
+            np.sort(rows[labels == k], axis=0) - np.sort(X[y == k], axis=0)[2::5] for k in range(2)
+        ]
+        return 4 * np.square(gaps).sum() / 2 / len(rows)
+
+    check_proxy(
+        lambda labels, _, batch: MarginalProxy(labels, batch, 4.0), real_loss, 2, 1e-6, 1e-5
+    )
+
+
+@pytest.fixture(scope="module")
+def digits():
+    X, y = load_digits(return_X_y=True)
+    return X[::2].astype(np.uint8), y[::2], X[1::2], y[1::2]
+
+
+def test_rows_for_svc_beat_kmeans_and_are_valid_images(digits):
+    X, y, X_test, y_test = digits
+    condenser = Condenser(2, SVC(C=10), clip=True, random_state=0)
+    rows, labels = condenser.fit_resample(X, y)
+    centres = np.vstack(
+        [KMeans(2, random_state=0).fit(X[y == k]).cluster_centers_ for k in range(10)]
+    )
+    assert (
+        SVC(C=10).fit(rows, labels).score(X_test, y_test)
+        > SVC(C=10).fit(centres, labels).score(X_test, y_test) + 0.03
+    )
+    assert rows.dtype == np.uint8
+    assert (rows <= X.max(axis=0)).all()
+    assert set(condenser.scores_) >= {"random", "k-means", "gradient matching", "learned"}
+    assert condenser.scores_[condenser.method_] == max(condenser.scores_.values())
+
+
+def test_the_panel_judges_by_default_and_the_seed_fixes_the_rows():
+    X, y = blobs(200, n_classes=3)
+    first, second = (Condenser(3, random_state=1, n_jobs=n).fit(X, y) for n in (1, 2))
+    assert list(first.learner_scores_["random"]) == ["logistic", "svc", "knn", "mlp", "forest"]
+    np.testing.assert_array_equal(first.samples_, second.samples_)
+
+
+@pytest.mark.parametrize(
+    ("budget", "counts"),
+    [
+        ({"per_class": 7}, [7, 7, 3]),
+        ({"per_class": {0: 1, 1: 500, 2: 2}}, [1, 60, 2]),
+        ({"size": 21}, [14, 6, 1]),
+    ],
+)
+def test_budgets_weights_and_small_classes(budget, counts):
+    X, y = blobs(223)[0], np.repeat([0, 1, 2], [160, 60, 3])
+    condenser = Condenser(target="knn", random_state=0, **budget).fit(X, y)
+    assert np.bincount(condenser.labels_).tolist() == counts
+    np.testing.assert_allclose(
+        np.bincount(condenser.labels_, condenser.sample_weight_) / sum(counts), np.bincount(y) / 223
+    )
+    for k in np.flatnonzero(np.bincount(y) == counts):
+        assert sorted(map(tuple, condenser.samples_[condenser.labels_ == k])) == sorted(
+            map(tuple, X[y == k])
+        )
+
+
+def test_real_only_gives_distinct_rows_of_positive_weight():
+    X, y = blobs(300)
+    weight = np.arange(300) % 3
+    condenser = Condenser(20, GaussianNB(), real_only=True, random_state=0).fit(X, y, weight)
+    chosen = condenser.sample_indices_
+    np.testing.assert_array_equal(condenser.samples_, X[chosen])
+    np.testing.assert_array_equal(condenser.labels_, y[chosen])
+    assert len(set(chosen)) == 40
+    assert weight[chosen].all()
+
+
+def test_sparse_rows_stay_sparse():
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 2, 600)
+    X = sparse.csr_array(
+        rng.random((600, 5000)) < np.where(np.arange(5000) // 20 == y[:, None], 0.2, 0.001),
+        dtype=float,
+    )
+    rows, labels = Condenser(3, "logistic", random_state=0).fit_resample(X, y)
+    assert isinstance(rows, sparse.csr_array)
+    assert rows.nnz <= 6 * 10 * X.nnz / 600
+    assert LogisticRegression().fit(rows, labels).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_frames_come_back_as_frames_in_a_pipeline(library):
+    X, y = blobs(200, 2)
+    frame, labels = (
+        library.DataFrame({"a": X[:, 0], "b": X[:, 1]}),
+        library.Series(np.array(["u", "v"])[y]),
+    )
+    condenser = Condenser(4, SVC(class_weight={"u": 1, "v": 1}), random_state=0)
+    rows, few = condenser.fit_resample(frame, labels)
+    assert (type(rows), list(rows.columns), type(few)) == (
+        library.DataFrame,
+        ["a", "b"],
+        library.Series,
+    )
+    assert (
+        make_pipeline(condenser, SVC()).fit(frame, labels).score(frame, labels)
+        > SVC().fit(X, y).score(X, y) - 0.06
+    )
+
+
+def test_identical_rows():
+    rows, labels = Condenser(3, random_state=0).fit_resample(np.ones((40, 2)), np.arange(40) % 2)
+    np.testing.assert_allclose(rows, np.ones((6, 2)), atol=0.05)
+    assert labels.tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"size": 1}, "each of the 2"),
+        ({"per_class": {0: 1}}, "classes are"),
+        ({"per_class": {0: 1, 1: 0}}, "at least 1"),
+    ],
+)
+def test_bad_budgets(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Condenser(**settings).fit(*blobs(20))

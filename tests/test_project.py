@@ -1,0 +1,68 @@
+"""The layers import downwards only, and the manual's examples run."""
+
+import ast
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = [
+    {"__init__", "__main__"},
+    {"cli"},
+    {"report", "experiments"},
+    {"io"},
+    {"estimators"},
+    {"theory", "tuning", "calibration"},
+    {"training"},
+    {"solvers", "condense", "cover"},
+    {"kernels", "losses"},
+    {"rows"},
+    {"_compile", "_progress", "_types"},
+]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_imports_point_down():
+    depth = {name: level for level, names in enumerate(LAYERS) for name in names}
+    package, upward = ROOT / "src" / "corelet", []
+    for file in package.rglob("*.py"):
+        own = depth[file.relative_to(package).parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("corelet"):
+                targets = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                upward += [
+                    (file.name, name)
+                    for name in targets
+                    if name != "__version__" and depth[name] < own
+                ]
+    assert not upward
+
+
+def examples(page):
+    """Blocks marked ``python`` or ``sh``. Those marked ``shell`` need data or machines of one's own."""
+    return re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
+def test_examples_run(page, cli, customers):
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        else:
+            for line in code.splitlines():
+                program, *arguments = shlex.split(line, comments=True)
+                assert program == "corelet"
+                cli(arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
+    assert not [target for target in targets if not (page.parent / target).exists()]

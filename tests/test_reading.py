@@ -1,0 +1,265 @@
+"""A table as people save it must give the very features that the clean one does."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zipfile
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from conftest import make_customers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corelet._types import silent
+from corelet.io.loading import load_training
+from corelet.io.options import ColumnChoices, ReadOptions
+from corelet.io.readers import Source
+from corelet.io.values import Style, parse_dates, parse_numbers
+from corelet.io.writers import write_table
+
+TABLE = make_customers(120)
+CLEAN = TABLE.to_csv(index=False)
+
+
+def read(folder, content, label="plan", **options):
+    scratch = folder / f"scratch-{len(list(folder.iterdir()))}"
+    scratch.mkdir()
+    (scratch / "data").write_bytes(content.encode() if isinstance(content, str) else content)
+    notices = []
+    source = Source(scratch / "data", ReadOptions(notify=notices.append, **options), scratch)
+    file = load_training(source, ColumnChoices(label), scratch, 1e9, silent)
+    return file.rows.collect(), file.survey, notices
+
+
+def changed(sep=",", **columns):
+    return TABLE.assign(**columns).to_csv(index=False, sep=sep)
+
+
+def dated(pattern):
+    return changed(joined=pd.to_datetime(TABLE.joined).dt.strftime(pattern))
+
+
+def saved(write):
+    buffer = io.BytesIO()
+    write(buffer)
+    return buffer.getvalue()
+
+
+def zipped(buffer):
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("table.csv", CLEAN)
+
+
+VARIANTS = {
+    **{f"separator {sep!r}": changed(sep) for sep in ";\t|"},
+    "declared separator": "sep=;\n" + changed(";"),
+    "decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": TABLE.to_csv(index=False, decimal=","),
+    "thousands": changed(income=TABLE.income.map("{:,.2f}".format)),
+    "European thousands": changed(
+        ";", income=TABLE.income.map(lambda v: f"{v:_.2f}".replace(".", ",").replace("_", "."))
+    ),
+    "spaced thousands": changed(
+        income=TABLE.income.map(lambda v: f"{v:_.2f} €".replace("_", "\u00a0"))
+    ),
+    "currency": changed(income=TABLE.income.map("${:,.2f}".format)),
+    **{
+        encoding: CLEAN.encode(encoding)
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")
+    },
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "title": "Customers, 2024\n\n" + CLEAN,
+    "padded title": "Customers,,,,,,,\n,,,,,,,\n" + CLEAN,
+    "note below": CLEAN + "\nExported on Monday\n",
+    "empty rows": CLEAN.replace("gold\n", "gold\n\n,,,,,,,\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "spaces before quotes": re.sub(r",(called[^,]*)", r', "\1, again"', CLEAN),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "line breaks in a cell": changed(remark=TABLE.remark.str.replace(" order", "\norder")),
+    "letter case": changed(
+        city=TABLE.city.mask(TABLE.index % 5 == 0, TABLE.city.str.upper()),
+        plan=TABLE.plan.str.title(),
+    ),
+    "yes and no": changed(member=np.where(TABLE.member, "Yes", "no")),
+    **{
+        pattern: dated(pattern)
+        for pattern in (
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%d.%m.%Y",
+            "%b %d, %Y",
+            "%d-%b-%y",
+            "%A, %d %B %Y",
+            "%Y/%m/%d",
+            "%Y-%m-%dT00:00:00Z",
+        )
+    },
+    **{module.__name__: module.compress(CLEAN.encode()) for module in (gzip, bz2, lzma)},
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": saved(zipped),
+    "Parquet": saved(TABLE.assign(joined=pd.to_datetime(TABLE.joined)).to_parquet),
+    "gzipped Parquet": gzip.compress(saved(TABLE.to_parquet)),
+    "xlsx": saved(
+        lambda buffer: TABLE.assign(joined=pd.to_datetime(TABLE.joined)).to_excel(
+            buffer, index=False, startrow=2, engine="xlsxwriter"
+        )
+    ),
+    "JSON Lines": TABLE.to_json(orient="records", lines=True),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants_give_the_same_rows(tmp_path, variant):
+    (clean, *_), (rows, *_) = read(tmp_path, CLEAN), read(tmp_path, VARIANTS[variant])
+    np.testing.assert_allclose(rows.X, clean.X, atol=1e-6)
+    np.testing.assert_array_equal(rows.y, clean.y)
+
+
+def test_the_clean_table_is_encoded_as_expected(tmp_path):
+    rows, survey, notices = read(tmp_path, CLEAN)
+    kinds = {column.name: column.kind for column in survey.encoding.columns}
+    assert kinds == {
+        "age": "number",
+        "income": "number",
+        "city": "category",
+        "member": "category",
+        "joined": "date",
+    }
+    np.testing.assert_allclose(
+        rows.X[:, 0], (TABLE.age - TABLE.age.mean()) / TABLE.age.std(ddof=0), atol=1e-6
+    )
+    np.testing.assert_array_equal(rows.X[:, 2:5], pd.get_dummies(TABLE.city))
+    assert ["an ID" in notices[0], "free text" in notices[1]] == [True, True]
+    decoded = survey.encoding.decode(rows.X).cast(pl.String)
+    assert decoded.rows() == list(TABLE[decoded.columns].astype(str).itertuples(index=False))
+
+
+def test_no_header(tmp_path):
+    rows, survey, _ = read(
+        tmp_path, TABLE.drop(columns="customer_id").to_csv(index=False, header=False), "-1"
+    )
+    assert not survey.encoding.has_header
+    np.testing.assert_array_equal(rows.X, read(tmp_path, CLEAN)[0].X)
+
+
+@pytest.mark.parametrize("mark", ["", "?", "NA", "n/a", "-", "NULL", "about forty"])
+def test_gaps_and_stray_words_count_as_missing(tmp_path, mark):
+    rows, _, notices = read(
+        tmp_path, changed(age=[mark, *TABLE.age[1:]], plan=[*TABLE.plan[:-2], "", "?"])
+    )
+    assert (len(rows), rows.X[0, 0]) == (118, 0)
+    assert "Skipped 2 row(s) without a label." in notices
+    assert any("'about forty' counts as missing" in notice for notice in notices) == (
+        mark == "about forty"
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "settled", "value"),
+    [
+        ('x,plan\n"1,234",a\n950,b\n', "--decimal", {"decimal": "."}, 1092),
+        ("x;plan\n1.234;a\n950;b\n", "--decimal", {"decimal": ","}, 1092),
+        ("x,plan\n01/02/1970,a\n03/02/1970,b\n", "--date-order", {"day_first": True}, 32),
+    ],
+)
+def test_ambiguous_cells_name_the_flag_that_settles_them(tmp_path, content, flag, settled, value):
+    with pytest.raises(ValueError, match=flag):
+        read(tmp_path, content)
+    assert read(tmp_path, content, **settled)[1].encoding.columns[0].fill == value
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,plan\n", "no rows"),
+        (CLEAN + "1,2,3\n", "Line 122 has 3 cells"),
+        (gzip.compress(CLEAN.encode())[:-40], "cut short"),
+        (bytes(range(256)) * 4, "neither text nor"),
+        ("1 99999999:1\n", "largest svmlight index"),
+        ("1 99999999999999:1\n", "largest svmlight index"),
+        (",".join(["1"] * 100_001), "Columns: 100,001"),
+        ("x,plan\n" + "".join(f"1,{at}.5\n" for at in range(100)), "classes, not quantities"),
+        (b"\0\0\x08\x03" + b"\xff" * 12, "past the limit"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_unreadable_files_name_their_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+def test_a_stream_that_expands_without_end_is_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr("corelet.io.limits.FREE_EXPANSION_BYTES", 10_000)
+    with pytest.raises(ValueError, match="Bytes unpacked"):
+        read(tmp_path, bz2.compress(b"1,a\n" * 500_000))
+
+
+def test_chunks_do_not_split_quoted_cells(tmp_path, monkeypatch):
+    whole = read(tmp_path, CLEAN)[0]
+    monkeypatch.setattr("corelet.io.readers.streams._CHUNK_CHARS", 1000)
+    np.testing.assert_array_equal(read(tmp_path, VARIANTS["line breaks in a cell"])[0].X, whole.X)
+
+
+def test_spellings_of_numbers_and_dates():
+    numbers = ["(1,200.50)", "−3", "12%", "1e-3", "+.5", "1'000", "7-", "1,2", "inf", "1.2.3"]
+    assert parse_numbers(pl.Series(numbers), Style(".")).to_list() == [
+        -1200.5,
+        -3,
+        0.12,
+        1e-3,
+        0.5,
+        1000,
+        -7,
+        None,
+        None,
+        None,
+    ]
+    dates = [
+        "1970-01-02 12:00",
+        "2nd January 1970",
+        "1/2/70 6:00 PM",
+        "1970-01-02T06:00:00+06:00",
+        "1970-02-30",
+    ]
+    assert parse_dates(pl.Series(dates), Style(day_first=False)).to_list() == [
+        1.5,
+        1,
+        1.75,
+        1,
+        None,
+    ]
+
+
+WORDS = st.text("abcé=+-@'\",; 1", min_size=1, max_size=6).map(lambda text: f"{text.strip()}x")
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(-(10**5), 10**5), st.integers(-9999, 9999), st.integers(0, 2)),
+        min_size=12,
+        max_size=30,
+    ),
+    st.lists(WORDS, min_size=3, max_size=3, unique_by=lambda word: word.replace(" ", "")),
+    st.sampled_from(["csv", "tsv", "csv.gz", "parquet", "xlsx", "jsonl"]),
+)
+def test_tables_survive_the_round_trip(tmp_path_factory, rows, words, suffix):
+    folder = tmp_path_factory.mktemp("trip")
+    cells = [
+        (whole, cents / 100, words[word], "ab"[at % 2])
+        for at, (whole, cents, word) in enumerate(rows)
+    ]
+    table = pl.DataFrame(cells, ["=amount", "price", "word", "plan"], orient="row")
+    write_table([table[:5], table[5:]], folder / f"table.{suffix}")
+    block, survey, _ = read(folder, (folder / f"table.{suffix}").read_bytes())
+    decoded = survey.encoding.decode(block.X)
+    assert (decoded.columns, decoded.rows()) == (table.columns[:3], table.drop("plan").rows())
+    np.testing.assert_array_equal(survey.encoding.snap(block.X), block.X)

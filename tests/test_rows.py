@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from threadpoolctl import threadpool_info
+
+from corelet.cover.kmeans import share_out
+from corelet.rows import Block, Dataset, dense, from_arrays, parallel_map, use_threads
+from corelet.rows.disk import Spool
+from corelet.rows.memory import free_memory, memory_budget
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
+def test_scan_matches_numpy(container):
+    rng = np.random.default_rng(0)
+    X, weight = rng.normal(size=(9000, 3)) + 100, rng.integers(0, 3, 9000).astype(float)
+    data = Dataset.scan(from_arrays(container(X), np.arange(9000) % 2, weight), np.arange(2))
+    repeated = np.repeat(X, weight.astype(int), axis=0)
+    np.testing.assert_allclose(data.columns.variance, repeated.var(axis=0), 1e-8)
+    np.testing.assert_array_equal(data.columns.high, repeated.max(axis=0))
+    assert data.scale_gamma() == pytest.approx(1 / (3 * repeated.var()))
+    assert (data.n_rows, data.n_positions) == ((weight > 0).sum(), 9000)
+
+
+def test_sample_is_unbiased_and_spares_rare_classes():
+    y = (np.arange(100_000) < 30).astype(int)
+    sample = Dataset.scan(from_arrays(np.zeros((len(y), 1)), y), np.arange(2)).sample(5000, 1e9, 0)
+    assert sample.class_counts[1] == 30
+    assert sample.n_rows == pytest.approx(5000, 0.05)
+    assert sample.class_weights[0] == pytest.approx(len(y), 0.05)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
+def test_spool_returns_its_blocks_from_disk(tmp_path, container):
+    X = np.random.default_rng(0).integers(0, 3, (50, 4)).astype(np.float32)
+    whole, spool = (
+        Block(container(X), np.arange(50), np.ones(50), np.arange(50)),
+        Spool(tmp_path / "rows", 1000),
+    )
+    for part in (slice(0, 10), slice(10, 10), slice(10, 50)):
+        spool.append(whole[part])
+    assert not spool.in_memory
+    np.testing.assert_array_equal(dense(spool.rows().collect().X), X)
+
+
+def test_an_error_stops_the_pass_and_restores_blas():
+    before, started = [pool["num_threads"] for pool in threadpool_info()], []
+
+    def fail(item):
+        started.append(item)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), use_threads(2):
+        parallel_map(fail, range(1000))
+    assert len(started) <= 2
+    assert [pool["num_threads"] for pool in threadpool_info()] == before
+
+
+@given(
+    st.integers(0, 300),
+    st.lists(st.tuples(st.floats(0.001, 100), st.integers(1, 50)), min_size=1, max_size=12),
+)
+def test_shares_spend_the_budget_within_their_limits(extra, classes):
+    claims, limits = map(np.array, zip(*classes, strict=True))
+    shares = share_out(len(limits) + extra, claims, limits, least=1)
+    assert shares.sum() == min(len(limits) + extra, limits.sum())
+    assert ((shares >= 1) & (shares <= limits)).all()
+
+
+def test_memory_sizes_and_container_limit(tmp_path):
+    assert [memory_budget(size) for size in ("1GB", "1.5 mb", "2KiB", 77)] == [
+        10**9,
+        1_500_000,
+        2048,
+        77,
+    ]
+    with pytest.raises(ValueError, match="such as"):
+        memory_budget("plenty")
+    for name, text in (
+        ("max", "5000"),
+        ("current", "4000"),
+        ("stat", "anon 1\ninactive_file 300\n"),
+    ):
+        (tmp_path / f"memory.{name}").write_text(text)
+    assert free_memory(tmp_path) == 1300
