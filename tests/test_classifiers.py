@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,7 @@ def test_auto_matches_svc_with_a_smaller_model(data):
     model, svc = CoresetSVC(random_state=0).fit(X, y), SVC().fit(X, y)
     assert model.score(X_test, y_test) > svc.score(X_test, y_test) - 0.01
     assert len(model.core_points_) < len(svc.support_) / 3
-    assert len(model.history_["n_core"]) == len(model.history_["held_out_accuracy"]) > 1
+    assert len(model.history_["stage_n_core"]) == len(model.history_["stage_accuracy"]) > 1
     by_hand = rbf(X_test, model.core_points_, model.gamma_) @ model.dual_coef_.T + model.intercept_
     np.testing.assert_allclose(model.decision_function(X_test), by_hand, atol=1e-3)
     np.testing.assert_array_equal(model.predict(X_test), by_hand.argmax(axis=1))
@@ -56,7 +57,7 @@ def test_auto_keeps_growing_while_it_pays():
     model = CoresetSVC(C=10, gamma=3, random_state=0).fit(X, y)
     assert len(model.core_points_) > 500
     assert model.score(X, y) > 0.95
-    assert len(model.set_params(memory="20MB").fit(X, y).core_points_) < 400
+    assert len(model.set_params(max_memory="20MB").fit(X, y).core_points_) < 400
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_the_seed_alone_fixes_the_model(data, settings):
 
 def test_an_uncached_kernel_gives_the_same_model(data):
     cached, streamed = (
-        CoresetSVC(n_core=200, tol=1e-4, memory=m, random_state=0).fit(*data[:2])
+        CoresetSVC(n_core=200, tol=1e-4, max_memory=m, random_state=0).fit(*data[:2])
         for m in ("1GB", "5MB")
     )
     assert streamed.history_["objective"][-1] == pytest.approx(
@@ -229,10 +230,10 @@ def test_an_interrupted_fit_keeps_the_last_model(monkeypatch):
         ({"n_core": 5, "diameter": 1.0}, "not both"),
         ({"diameter": 1.0, "refine": True}, "coverage"),
         ({"class_weight": {7: 1}}, "class_weight names"),
-        ({"n_core": 5000, "memory": "100MB"}, r"would need about 1\.6 GB"),
-        ({"n_core": 6000, "memory": "100MB"}, "exact machine on 6,000 rows"),
+        ({"n_core": 5000, "max_memory": "100MB"}, r"would need about 1\.6 GB"),
+        ({"n_core": 6000, "max_memory": "100MB"}, "exact machine on 6,000 rows"),
         (
-            {"diameter": 1e-3, "memory": "10MB"},
+            {"diameter": 1e-3, "max_memory": "10MB"},
             r"At that rate 6,000 points would need about 2\.3 GB",
         ),
         ({"device": "tpu"}, "device must be"),
@@ -298,3 +299,48 @@ def test_a_class_of_one_row_gets_a_core_point(data, settings):
 def test_rows_that_are_all_alike_predict_the_majority(n_rows):
     X, y = np.ones((n_rows, 3)), np.arange(n_rows) % 5 > 0
     assert CoresetSVC().fit(X, y).predict(X).all()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_absent_and_lone_classes_leave_probabilities_sane(n_classes):
+    X, y = blobs(300, n_classes=n_classes, spread=0.7)
+    usual = CoresetSVC(probability=True, random_state=0).fit(X, y).predict_proba(X).max(axis=1)
+    y[0] = n_classes
+    for settings in ({}, {"class_weight": {n_classes: 0}}):
+        model = CoresetSVC(probability=True, random_state=0, **settings).fit(X, y)
+        assert np.isfinite(model.intercept_).all()
+        assert model.predict_proba(X).max(axis=1).mean() == pytest.approx(usual.mean(), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("gap", "settings"), [(1e4, {"gamma": 0.2}), (0, {"gamma": 1e-5, "C": 1e8})]
+)
+def test_float32_is_not_used_where_it_would_lose_accuracy(gap, settings):
+    X, y = blobs(6000)
+    X += gap * (np.arange(6000) % 2)[:, None]
+    few, many = (
+        CoresetSVC(n_core=60, random_state=0, **settings).fit(X[:n], y[:n]) for n in (4000, 6000)
+    )
+    assert many.score(X, y) > few.score(X, y) - 0.01
+
+
+def test_warm_start_sizes_the_core_set_again_for_far_more_rows():
+    X, y = blobs(2500)
+    model = CoresetSVC(warm_start=True, random_state=0).fit(X[:8], y[:8]).fit(X, y)
+    assert len(model.core_points_) > 100
+
+
+def test_a_badly_conditioned_exact_machine_is_still_sparse():
+    X, y = blobs(300)
+    ours, svc = (
+        kind(C=1e4, gamma=0.003).fit(X, y) for kind in (partial(CoresetSVC, loss="hinge"), SVC)
+    )
+    assert len(ours.core_points_) < 1.3 * len(svc.support_)
+    np.testing.assert_allclose(ours.decision_function(X), svc.decision_function(X), atol=0.2)
+
+
+def test_a_stalled_csvrg_does_not_claim_convergence():
+    with pytest.warns(ConvergenceWarning):
+        CoresetSVC(solver="csvrg", n_core=10, step_size=1e-9, epoch_length=100, max_iter=20).fit(
+            *blobs(100)
+        )

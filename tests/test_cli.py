@@ -258,3 +258,20 @@ def test_demo(cli):
         float(rows["Condenser, 5 per class"][-1][:-1])
         > float(rows["random, 5 per class"][-1][:-1]) + 5
     )
+
+
+def test_another_dialect_does_not_inherit_the_decimal_mark(cli, customers):
+    cli(TRAIN)
+    Path("one.csv").write_text("age;income;city;member;joined\n30;5.500;New York;True;2021-01-05\n")
+    assert "--decimal" in cli("predict m.corelet one.csv", 1).err
+
+
+def test_numbered_pandas_columns_are_matched_by_number(cli, customers):
+    customers[["age", "income", "plan"]].to_csv("t.csv", index=False, header=False)
+    cli("train t.csv -o m.corelet")
+    model, table = load("m.corelet"), pd.read_csv("t.csv", header=None)
+    np.testing.assert_array_equal(
+        model.decision_function(table[[1, 0]]), model.decision_function(table)
+    )
+    with pytest.raises(ValueError, match="column_1"):
+        model.predict(table[[0, 2]])

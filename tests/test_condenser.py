@@ -121,7 +121,7 @@ def test_rows_for_svc_beat_kmeans_and_are_valid_images(digits):
     )
     assert rows.dtype == np.uint8
     assert (rows <= X.max(axis=0)).all()
-    assert set(condenser.scores_) >= {"random", "k-means", "gradient matching", "learned"}
+    assert set(condenser.scores_) >= {"random", "kmeans", "gradient_matching", "learned"}
     assert condenser.scores_[condenser.method_] == max(condenser.scores_.values())
 
 

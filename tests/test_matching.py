@@ -4,6 +4,7 @@ import pytest
 from imblearn.pipeline import make_pipeline
 from oracles import blobs, plain_matching
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from corelet import AdditiveModel, GradientMatching
@@ -21,7 +22,7 @@ def test_both_algorithms_equal_a_plain_loop(n_classes, one_vs_rest, rule, contai
     settings = {
         "rule": rule,
         "one_vs_rest": one_vs_rest,
-        "memory": memory,
+        "max_memory": memory,
         "weight_scale": 0.4,
         **RATES,
     }
@@ -97,3 +98,10 @@ def test_evaluators_and_pipeline():
 def test_oscillating_heads_are_refused():
     with pytest.raises(ValueError, match=r"alpha \* weight_step"):
         GradientMatching(alpha=3, weight_step=1).fit(*blobs(20))
+
+
+def test_a_class_without_weight_gets_no_sample():
+    X, y = blobs(90, n_classes=3)
+    fitted = GradientMatching(2, 3, random_state=0).fit(X, y, y != 1)
+    assert fitted.labels_.tolist() == [0, 2]
+    np.testing.assert_allclose(fitted.samples_, clone(fitted).fit(X[y != 1], y[y != 1]).samples_)

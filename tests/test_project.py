@@ -41,7 +41,7 @@ def test_imports_point_down():
 
 
 def examples(page):
-    """Blocks marked ``python`` or ``sh``. Those marked ``shell`` need data or machines of one's own."""
+    """Blocks marked ``python`` or ``sh``. Those marked ``shell`` need data of one's own."""
     return re.findall(
         r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
     )

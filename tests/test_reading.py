@@ -78,6 +78,8 @@ VARIANTS = {
     "no last newline": CLEAN.rstrip(),
     "title": "Customers, 2024\n\n" + CLEAN,
     "padded title": "Customers,,,,,,,\n,,,,,,,\n" + CLEAN,
+    "totals": CLEAN + ",9999,999999.99,,,,,Total\n",
+    "label twice": changed(copy=TABLE.plan),
     "note below": CLEAN + "\nExported on Monday\n",
     "empty rows": CLEAN.replace("gold\n", "gold\n\n,,,,,,,\n"),
     "spaces": CLEAN.replace(",", " , "),
@@ -156,7 +158,7 @@ def test_gaps_and_stray_words_count_as_missing(tmp_path, mark):
         tmp_path, changed(age=[mark, *TABLE.age[1:]], plan=[*TABLE.plan[:-2], "", "?"])
     )
     assert (len(rows), rows.X[0, 0]) == (118, 0)
-    assert "Skipped 2 row(s) without a label." in notices
+    assert notices[0].startswith("Skipped 2 row(s) without a label. '?' means missing")
     assert any("'about forty' counts as missing" in notice for notice in notices) == (
         mark == "about forty"
     )
@@ -167,6 +169,7 @@ def test_gaps_and_stray_words_count_as_missing(tmp_path, mark):
     [
         ('x,plan\n"1,234",a\n950,b\n', "--decimal", {"decimal": "."}, 1092),
         ("x;plan\n1.234;a\n950;b\n", "--decimal", {"decimal": ","}, 1092),
+        ("x\tplan\n1.234\ta\n950\tb\n", "--decimal", {"decimal": ","}, 1092),
         ("x,plan\n01/02/1970,a\n03/02/1970,b\n", "--date-order", {"day_first": True}, 32),
     ],
 )
@@ -181,6 +184,7 @@ def test_ambiguous_cells_name_the_flag_that_settles_them(tmp_path, content, flag
     [
         ("", "is empty"),
         ("a,plan\n", "no rows"),
+        ("a,plan,b\n1,,2\n3,,4\n", "label column 'plan' is empty"),
         (CLEAN + "1,2,3\n", "Line 122 has 3 cells"),
         (gzip.compress(CLEAN.encode())[:-40], "cut short"),
         (bytes(range(256)) * 4, "neither text nor"),
@@ -263,3 +267,19 @@ def test_tables_survive_the_round_trip(tmp_path_factory, rows, words, suffix):
     decoded = survey.encoding.decode(block.X)
     assert (decoded.columns, decoded.rows()) == (table.columns[:3], table.drop("plan").rows())
     np.testing.assert_array_equal(survey.encoding.snap(block.X), block.X)
+
+
+def test_codes_and_units_are_not_silently_misread(tmp_path):
+    _, survey, notices = read(
+        tmp_path, changed(age=[f"{age % 30} kg" for age in TABLE.age], city=["02134", "10001"] * 60)
+    )
+    assert survey.encoding.columns[2].levels == ("02134", "10001")
+    assert survey.encoding.columns[2].vocabulary.code("2134") == 0
+    assert any("'age' is read as 30 categories" in notice for notice in notices)
+
+
+def test_a_title_above_no_header_and_a_trailing_separator(tmp_path):
+    body = TABLE.drop(columns="customer_id").to_csv(index=False, header=False).replace("\n", ",\n")
+    np.testing.assert_array_equal(
+        read(tmp_path, "Report,,,,,,,\n" + body, "-1")[0].X, read(tmp_path, CLEAN)[0].X
+    )

@@ -15,14 +15,9 @@ from conftest import make_customers
 from oracles import blobs
 
 from corelet import Condenser, CoresetODM, CoresetSVC, GradientMatching, load
+from corelet.cli.cluster import LOOPBACK
 from corelet.rows import LocalRows
 
-LOOPBACK = {
-    "host": "127.0.0.1",
-    "dashboard_address": None,
-    "worker_dashboard_address": "127.0.0.1:0",
-    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-}
 X, Y = blobs(12_000, 5, 3)
 
 
@@ -179,7 +174,12 @@ def device(request):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"memory": "3MB"}, {"kernel": "matern", "loss": "hinge", "tol": 1e-5}, {"kernel": "poly"}],
+    [
+        {},
+        {"max_memory": "3MB"},
+        {"kernel": "matern", "loss": "hinge", "tol": 1e-5},
+        {"kernel": "poly"},
+    ],
 )
 def test_a_device_gives_what_numpy_gives(device, settings):
     settings = {"n_core": 30, "tol": 1e-8, "random_state": 0} | settings

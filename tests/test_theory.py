@@ -136,7 +136,7 @@ def test_the_papers_own_setting_is_vacuous_and_says_why():
         .fit(X, y)
         .certificate(X, y, means=np.eye(500)[0], covariance=1)
     )
-    assert certificate["C"] == pytest.approx(1.313, abs=1e-3)
+    assert certificate["C_kappa"] == pytest.approx(1.313, abs=1e-3)
     assert certificate["assumptions"]["A1"]["margin"] == pytest.approx(0.0447 / 2.626, 0.01)
     assert certificate["direction"]["condensed"]["signal_to_residual"]["actual"] == pytest.approx(
         1.17, abs=0.15
@@ -252,3 +252,20 @@ def test_binomial_interval(right):
     assert interval(right, 50) == pytest.approx(
         tuple(binomtest(right, 50).proportion_ci()), abs=1e-9
     )
+
+
+def test_certificates_refuse_rows_that_they_do_not_cover():
+    X, y = blobs(60)
+    with pytest.raises(ValueError, match="without weights"):
+        GradientMatching().fit(X, y, np.tile([0.5, 1.5], 30)).certificate(X, y)
+    with pytest.raises(ValueError, match="rows that were fitted"):
+        GradientMatching().fit(X, y).certificate(5 * X, y)
+    with pytest.raises(ValueError, match="was fitted on"):
+        CoresetSVC().fit(X, y).certificate(X[:30], y[:30])
+
+
+def test_whole_number_rows_are_certified_as_their_values():
+    X, y = blobs(60)
+    pixels = (10 * X + 128).astype(np.uint8)
+    fitted = GradientMatching(random_state=0).fit(pixels, y)
+    assert fitted.certificate(pixels, y) == fitted.certificate(pixels.astype(np.float32), y)

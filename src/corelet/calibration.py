@@ -53,10 +53,15 @@ def _fit_on_folds(
     scored, seen = [], []
     for fold in np.unique(folds):
         rest = Dataset.scan(split(rows[folds != fold]), classes)
-        seen.append(np.flatnonzero(folds == fold))
+        if np.count_nonzero(rest.class_counts) < 2:
+            continue
+        # A refit that lacks a class says nothing about that class's rows.
+        seen.append(np.flatnonzero((folds == fold) & (rest.class_counts > 0)[rows.y]))
         scored.append(train(rest, settings, start).expansion.scores(rows.X[seen[-1]]))
         if sum(map(len, seen)) >= _ENOUGH_ROWS:
             break
+    if not sum(map(len, seen)):
+        return 1.0
     logits, held = _logits(np.vstack(scored)), rows[np.concatenate(seen)]
     # As in Platt's method, slightly soft targets keep separable rows from forcing certainty.
     doubt = 1 / (len(held) + 2)

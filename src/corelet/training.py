@@ -12,12 +12,12 @@ from corelet.cover.growth import Stage, first_points, grow, held_out_error, held
 from corelet.cover.refine import learn_points
 from corelet.kernels import DENSE_WIDTH, Basis, Expansion, Kernel
 from corelet.kernels.device import DeviceBasis
-from corelet.rows import Block, Dataset, from_arrays
+from corelet.rows import Dataset
 from corelet.rows.block import distinct, row_keys
 from corelet.rows.memory import require_memory
 from corelet.solvers import svrg
 from corelet.solvers.design import BYTES_PER_POINT_PAIR, Design, without_held_out
-from corelet.solvers.dual import solve_dual
+from corelet.solvers.exact import solve_exact
 from corelet.solvers.objective import Problem, Solution
 from corelet.solvers.span import solve_in_span
 
@@ -29,7 +29,9 @@ MAX_AUTO_POINTS = 4096
 _PILOT_ROWS = 200_000
 # Up to this many rows float64 costs no time worth saving.
 _DOUBLE_ROWS = 5000
-_DUAL_SWEEPS = 100
+# Outside this range of gamma times the squared spread, float32 rounds kernel values to 1 or
+# distances to noise. Past this C, large coefficients magnify its rounding.
+_SINGLE_RANGE, _SINGLE_C = (0.02, 1000), 1000
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class Settings:
     def basis(self, data: Dataset, points: Matrix) -> Basis:
         """The points' basis, in float32 wherever that is both faster and precise enough."""
         loose = self.tol is None or self.tol >= 1e-4
-        single = self.kernel.isotropic and loose and data.n_rows > _DOUBLE_ROWS
+        resolved = _SINGLE_RANGE[0] < self.kernel.gamma * data.radius**2 < _SINGLE_RANGE[1]
+        tame = self.kernel.isotropic and resolved and self.problem.C <= _SINGLE_C
+        single = tame and loose and data.n_rows > _DOUBLE_ROWS
         dtype = np.float32 if single else np.float64
         if self.device is None:
             return Basis(self.kernel, points, dtype)
@@ -84,9 +88,7 @@ def train(data: Dataset, settings: Settings, start: Expansion | None = None) -> 
     if is_exact(data, settings):
         _require_room(data, settings, data.n_rows, f"The exact machine on {data.n_rows:,} rows")
         if settings.solver == "auto":
-            return data.rows.apply(
-                partial(_train_exact, settings=_portable(data, settings), start=start)
-            )
+            return _train_exact(data, settings, start)
         points = distinct(data.rows.collect()).X
         return _solve(data, settings, settings.basis(data, points), None)
     if settings.diameter is not None:
@@ -268,42 +270,16 @@ def _trained(basis: Basis, solution: Solution) -> Trained:
     return Trained(expansion, solution.objectives, solution.converged)
 
 
-def _train_exact(rows: Block, settings: Settings, start: Expansion | None) -> Trained:
-    """The kernel machine on all rows, keeping those that support it."""
-    rows = distinct(rows)
-    n_rows, problem = len(rows), settings.problem
-    basis = Basis(settings.kernel, rows.X, np.float64)
-    beta = None
-    if start is not None:
-        place = {key: at for at, key in enumerate(row_keys(basis.points))}
-        places = [place.get(key) for key in row_keys(start.points)]
-        if None not in places:
-            beta = np.zeros((len(problem.heads), n_rows))
-            beta[:, np.array(places, int)] = start.coef[:, :-1]
-    tol = settings.tolerance(n_rows, n_rows)
-    solution = solve_dual(
-        basis.gram(),
-        rows.y,
-        rows.weight,
-        problem,
-        beta,
+def _train_exact(data: Dataset, settings: Settings, start: Expansion | None) -> Trained:
+    tol = settings.tolerance(data.n_rows, data.n_rows)
+    solve = partial(
+        solve_exact,
+        kernel=settings.kernel,
+        problem=settings.problem,
+        start=start,
         tol=min(tol, 1e-3) if settings.tol is None else tol,
-        max_iter=min(
-            settings.max_iter, _DUAL_SWEEPS if n_rows <= MAX_AUTO_POINTS else settings.max_iter
-        ),
-        progress=settings.progress,
+        max_iter=settings.max_iter,
+        memory=settings.memory,
+        progress=_portable(data, settings).progress,
     )
-    if not solution.converged and (left := settings.max_iter - len(solution.objectives)):
-        # Pairwise steps crawl on a badly conditioned kernel, where Newton's do not.
-        design = Design.build(
-            from_arrays(rows.X, rows.y, rows.weight), n_rows, basis, settings.memory
-        )
-        rest = solve_in_span(design, problem, tol=tol, max_iter=left, progress=settings.progress)
-        solution = replace(rest, objectives=solution.objectives + rest.objectives)
-    support = np.count_nonzero(solution.coef, axis=0) > 0
-    support[-1] = True
-    support[0] |= not support[:-1].any()
-    expansion = Expansion(
-        basis.kernel, basis.points[support[:-1]], solution.coef[:, support], "float64"
-    )
-    return Trained(expansion, solution.objectives, solution.converged)
+    return _trained(*data.rows.apply(solve))

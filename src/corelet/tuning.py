@@ -26,9 +26,9 @@ Folds = Sequence[tuple[Array, Array]]
 def race(
     rows: Block, classes: Array, folds: Folds, candidates: list[Settings]
 ) -> tuple[Array, Array]:
-    """Each candidate's mean held-out accuracy, and the size of core set that it was last tried on."""
+    """Each candidate's mean held-out accuracy, and the last size that it was tried at."""
     budget, contenders = candidates[0].n_core, np.arange(len(candidates))
-    exact = is_exact(Dataset.scan(split(rows), classes), replace(candidates[0], diameter=None))
+    exact = is_exact(Dataset.scan(split(rows), classes), candidates[0])
     sizes = (
         [len(rows)]
         if exact
@@ -41,7 +41,6 @@ def race(
             replace(
                 candidates[at],
                 n_core=size,
-                diameter=None,
                 refine=False,
                 solver="auto",
                 progress=silent,
@@ -64,7 +63,7 @@ def race(
 
 
 def _finalists(candidates: list[Settings], accuracy: Array, leader: Settings) -> Array:
-    """The two best, and the best of the next two gammas: narrow kernels gain most from more points."""
+    """The two best, and the best of the next two gammas, which gain most from more points."""
     gammas = np.array([candidate.kernel.gamma for candidate in candidates])
     finalists = set(np.argsort(-accuracy, kind="stable")[:2].tolist())
     for gamma in np.unique(gammas[gammas > leader.kernel.gamma])[:2]:

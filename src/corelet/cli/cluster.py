@@ -8,6 +8,14 @@ from pathlib import Path
 
 from corelet.cli.flags import Fitting
 
+# Dask's own status pages would otherwise listen on every interface.
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "worker_dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+}
+
 
 @contextmanager
 def connect(fitting: Fitting, scratch: Path) -> Iterator[int]:
@@ -29,12 +37,9 @@ def connect(fitting: Fitting, scratch: Path) -> Iterator[int]:
             LocalCluster(
                 n_workers=fitting.workers,
                 threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                worker_dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
                 local_directory=str(scratch),
                 silence_logs=logging.ERROR,
+                **LOOPBACK,
             )
         )
         client = stack.enter_context(Client(address, timeout=15))

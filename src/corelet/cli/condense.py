@@ -39,6 +39,11 @@ def check(flags: Budget) -> None:
         raise ValueError("--method matching makes one synthetic row per class.")
 
 
+def _class_numbers(classes: Array, labels: Array) -> Array:
+    numbers = {label: at for at, label in enumerate(classes.tolist())}
+    return np.array([numbers[label] for label in labels.tolist()])
+
+
 def _by_contest(session: Session, split: Split, flags: Budget) -> _Result:
     condenser = Condenser(
         flags.per_class or 10,
@@ -47,13 +52,13 @@ def _by_contest(session: Session, split: Split, flags: Budget) -> _Result:
         weighted=flags.weights,
         real_only=flags.real_only,
         clip=flags.clip,
-        memory=session.memory,
+        max_memory=session.memory,
         random_state=session.fitting.seed,
         n_jobs=session.running.threads,
     )
     data = split.fitted
     condenser._fit(data, None, None, split.file.survey.encoding.snap)
-    y = np.array([data.classes.tolist().index(label) for label in condenser.labels_.tolist()])
+    y = _class_numbers(data.classes, condenser.labels_)
     rows = Block(condenser.samples_, y, condenser.sample_weight_, condenser.sample_indices_)
     details = {"candidates": condenser.scores_, "indices": rows.index, "certificate": None}
     return _Result(rows, condenser.method_, condenser.history_, details)
@@ -62,7 +67,7 @@ def _by_contest(session: Session, split: Split, flags: Budget) -> _Result:
 def _by_matching(session: Session, split: Split, flags: Budget, held: Block | None) -> _Result:
     data, seed = split.fitted, session.fitting.seed
     matching = GradientMatching(
-        memory=session.memory, random_state=seed, n_jobs=session.running.threads
+        max_memory=session.memory, random_state=seed, n_jobs=session.running.threads
     )
     certificate = None
     # A certificate needs the very rows that were fitted, in memory and without weights.
@@ -84,16 +89,12 @@ def _by_matching(session: Session, split: Split, flags: Budget, held: Block | No
         session.notify("The rows are weighted or too many for a certificate.")
         matching.fit(data)
     X = Domain.of(data, flags.clip, split.file.survey.encoding.snap).finish(matching.samples_)
-    rows = Block(
-        X,
-        np.arange(X.shape[0]),
-        data.class_weights / data.class_weights.mean(),
-        np.full(X.shape[0], -1),
-    )
+    y = _class_numbers(data.classes, matching.labels_)
+    rows = Block(X, y, data.class_weights[y] / data.class_weights[y].mean(), np.full(len(y), -1))
     losses = {"discrepancy": matching.trace_["discrepancy"].ravel()}
     return _Result(
         rows,
-        "gradient matching",
+        "gradient_matching",
         losses,
         {"candidates": None, "indices": rows.index, "certificate": certificate},
     )

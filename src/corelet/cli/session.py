@@ -131,7 +131,7 @@ class Session:
     def split(
         self, path: Path, labels: Labels, columns: Columns, scoring: Scoring, spared: int = 1
     ) -> Split:
-        """Read the training file. No rows are held out of a class that might keep under ``spared``."""
+        """Read the training file. Holding rows out leaves each class ``spared`` at least."""
         choices = ColumnChoices(
             labels.label,
             columns.weight,

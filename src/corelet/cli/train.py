@@ -69,7 +69,7 @@ def run(
 ) -> None:
     """Fit, score, take in the held-out rows, and save."""
     seed, survey = session.fitting.seed, split.file.survey
-    classifier.set_params(memory=session.memory, n_jobs=session.running.threads)
+    classifier.set_params(max_memory=session.memory, n_jobs=session.running.threads)
     started, tuned = time.perf_counter(), None
     if flags.tune:
         search = CoresetSearchCV(classifier)
@@ -104,7 +104,7 @@ def run(
     )
     # These describe this machine and this run, not the model.
     classifier.set_params(
-        warm_start=False, refine=flags.refine, memory=None, n_jobs=None, device=None
+        warm_start=False, refine=flags.refine, max_memory=None, n_jobs=None, device=None
     )
     save(model, output)
 

@@ -10,9 +10,9 @@ from sklearn.cluster import kmeans_plusplus
 from corelet._types import Array, Matrix
 from corelet.condense.matching import Rates, match_gradients
 from corelet.cover.kmeans import lloyd
-from corelet.kernels import DENSE_WIDTH, nearest_point
+from corelet.kernels import as_points, nearest_point
 from corelet.losses import head_classes, signs
-from corelet.rows import Block, Dataset, dense, from_arrays, parallel_map, stack
+from corelet.rows import Block, Dataset, from_arrays, parallel_map, stack
 
 _ROWS_PER_CENTRE, _LEAST_ROWS = 30, 5000
 _KMEANS_ROUNDS = 15
@@ -60,7 +60,7 @@ class Candidates:
                 )[1]
             found = lloyd(rows.X, rows.weight, rows.X[first], _KMEANS_ROUNDS)
             found = stack([found, rows.X[: count - found.shape[0]]])  # Duplicates leave some empty.
-            return dense(found) if found.shape[1] <= DENSE_WIDTH else found
+            return as_points(found)
 
         return stack(self._by_class(centres))
 

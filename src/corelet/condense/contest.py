@@ -57,14 +57,6 @@ def hold_contest(pool: Block, brief: Brief) -> Outcome:
         np.bincount(pool.y, pool.weight, n_classes),
     )
     budget = np.minimum(brief.budget, counts)
-    # Proxies and learners need classes numbered without gaps.
-    kept = np.flatnonzero(budget)
-    if len(kept) < n_classes:
-        pool = pool[budget[pool.y] > 0]
-        narrowed = replace(brief, budget=budget[kept], classes=brief.classes[kept])
-        outcome = hold_contest(replace(pool, y=np.searchsorted(kept, pool.y)), narrowed)
-        return replace(outcome, rows=replace(outcome.rows, y=kept[outcome.rows.y]))
-
     priors = totals / totals.sum()
     importance = priors if brief.weighted else np.full(n_classes, 1 / n_classes)
     train, held = (
@@ -122,15 +114,15 @@ def _enter(maker: Candidates, movable: Array, weight: Array, brief: Brief) -> di
     entries["medoids"] = picked(maker.nearest_real(centres))
     if brief.real_only:
         entries |= {
-            f"random {draw + 2}": picked(maker.random(draw + 1)) for draw in range(_EXTRA_DRAWS)
+            f"random_{draw + 2}": picked(maker.random(draw + 1)) for draw in range(_EXTRA_DRAWS)
         }
     else:
-        entries["k-means"] = made(centres)
+        entries["kmeans"] = made(centres)
     if np.prod(centres.shape) <= _MAX_ENTRIES:
         centres, data = dense(centres), Dataset.scan(split(real), brief.classes)
         # Its sums hold every centre once for each class and step.
         if 400 * centres.size * len(brief.classes) <= brief.memory:
-            entries["gradient matching"] = made(maker.matching(centres, data, brief.memory))
+            entries["gradient_matching"] = made(maker.matching(centres, data, brief.memory))
         start = Block(
             centres, maker.labels, weight if brief.weighted else np.ones_like(weight), drawn
         )

@@ -141,7 +141,7 @@ def _add_credit(active: Array, credit: Array, group: Array, totals: Array) -> No
 
 
 def row_credit(block: Block, credit: Array) -> tuple[Array, Array, Array]:
-    """Each row's position, group, and total of ``credit[step, group, head]`` while it was active."""
+    """Each row's position, group, and total of ``credit[step, group, head]`` while active."""
     totals = np.zeros(len(block))
     for active, rates in zip(block.state, credit, strict=True):
         _add_credit(active, rates, block.y, totals)

@@ -21,7 +21,7 @@ _EFFORT = 1e12
 # A run too short to pay for itself is not started.
 _LEAST_STEPS = 40
 # For each run, its step as a share of the rows' spread, and how hard it holds the marginals real.
-_RUNS = {"learned": (0.015, 4.0), "learned boldly": (0.04, 1.0)}
+_RUNS = {"learned": (0.015, 4.0), "learned_bold": (0.04, 1.0)}
 _TREE_FACTOR = 8
 
 

@@ -23,7 +23,7 @@ class Rates:
 
     @classmethod
     def for_data(cls, data: Dataset, pooled: bool = False, **given: float | None) -> "Rates":
-        """The given rates, and for the rest ones that scale with the rows, as the result then does."""
+        """The given rates, with defaults under which the result scales as the rows do."""
         power = data.radius**2 + float(data.columns.mean @ data.columns.mean) or 1.0
         chosen = {name: float(value) for name, value in given.items() if value is not None}
         step = chosen.get("weight_step", min(1 / power, 1 / chosen.get("alpha", 1e-300)))
@@ -110,7 +110,7 @@ def replay(
         synthetic_gradient_norm=mean_norm(penalty - synthetic),
         discrepancy=mean_norm(real - synthetic),
         all_rows_active=(n_active == groups.counts[:, None]).all(axis=3),
-        sample_active=active.all(axis=3),
+        sample_active=np.asarray(active.all(axis=3)),
     )
     return np.concatenate([before[0], samples[None]]), active, trace
 
@@ -158,7 +158,7 @@ def match_gradients(
 
 
 def _expand(run: HeadRun, groups: Groups, active: Array, eta: float, row_coef: Array) -> Array:
-    """Bring the rows' coefficients up to date in place; returns how much of each sample was kept."""
+    """Update the rows' coefficients in place, and return how much of each sample was kept."""
     n_restarts, n_steps, n_groups, n_heads = active.shape
     kept = (1 - 2 * eta * active.mean(axis=3)).reshape(-1, n_groups)
     # What survives, from the start of each step on, to the end of the batch.

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
 from corelet._types import Array, Matrix
-from corelet.kernels import DENSE_WIDTH, nearest_point, squared_norms
-from corelet.rows import Block, Dataset, dense, parallel_map, stack
+from corelet.kernels import as_points, nearest_point, squared_norms
+from corelet.rows import Block, Dataset, parallel_map, stack
 
 _CHUNK = 512
 
@@ -41,7 +41,7 @@ def _extend(cover: Cover, block: Block, radius: float, max_points: int) -> Cover
 
 
 def _extend_by_chunk(cover: Cover, chunk: Block, radius: float) -> Cover:
-    X = dense(chunk.X) if chunk.X.shape[1] <= DENSE_WIDTH else chunk.X
+    X = as_points(chunk.X)
     precise, has_point = X.astype(float), cover.has_point.copy()
     covered = np.zeros(len(chunk), bool)
     if cover.points is not None:

@@ -8,9 +8,9 @@ from scipy.special import expit
 
 from corelet._types import Array, Matrix, Progress
 from corelet.cover.kmeans import lloyd, share_out
-from corelet.kernels import DENSE_WIDTH, Basis, nearest_point, squared_norms
+from corelet.kernels import Basis, as_points, nearest_point, squared_norms
 from corelet.losses import lead, signs
-from corelet.rows import Block, Dataset, Rows, dense, parallel_map, stack
+from corelet.rows import Block, Dataset, Rows, parallel_map, stack
 from corelet.solvers.design import Design, held_out
 from corelet.solvers.objective import Problem, scores
 from corelet.solvers.span import solve_in_span
@@ -149,7 +149,7 @@ def _draw(block: Block, rate: Array, seed: int) -> Block:
 def _cluster(sample: Block, budget: Array, seed: int) -> Matrix:
     def centres(label: int) -> Matrix:
         rows = sample[np.flatnonzero(sample.y == label)]
-        X = dense(rows.X) if rows.X.shape[1] <= DENSE_WIDTH else rows.X
+        X = as_points(rows.X)
         return lloyd(X, rows.weight, X[np.argsort(rows.uniform(seed))[: budget[label]]], 2)
 
     return stack(parallel_map(centres, np.unique(sample.y).tolist()))

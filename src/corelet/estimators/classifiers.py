@@ -32,7 +32,7 @@ class CoresetSVC(KernelMachine):
         At most this many core points; as many as the rows gives the exact machine. "auto" is exact
         up to 2,000 rows, and past that grows while held-out accuracy pays, up to 4,096 points.
     diameter : float, default=None
-        In place of ``n_core``: take rows as core points until all are within ``diameter / 2`` of one.
+        In place of ``n_core``: every row gets a core point within ``diameter / 2``.
     refine : bool, default=False
         Learn where the core points sit, and keep the result if held-out rows prefer it.
     solver : {"auto", "csvrg"}, default="auto"
@@ -53,7 +53,7 @@ class CoresetSVC(KernelMachine):
         For "csvrg". By default both follow from the loss's constants.
     snapshot : {"last", "random"}, default="last"
         For "csvrg": option I or II.
-    memory : int or str, default=None
+    max_memory : int or str, default=None
         The budget for working memory, such as "2GB". By default half of what is free.
     device : str, default=None
         "cuda", "cuda:1" or "torch:cpu" runs the kernel products through PyTorch.
@@ -72,8 +72,8 @@ class CoresetSVC(KernelMachine):
     gamma_ : float
     n_iter_ : int
     history_ : dict of ndarray
-        "objective" after each pass, and the "n_core" and "held_out_accuracy" of each core set that
-        ``n_core="auto"`` judged.
+        "objective" after each pass, and the "stage_n_core" and held-out "stage_accuracy" of each
+        core set that ``n_core="auto"`` judged.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -104,7 +104,7 @@ class CoresetSVC(KernelMachine):
         step_size: float | None = None,
         epoch_length: int | None = None,
         snapshot: str = "last",
-        memory: int | str | None = None,
+        max_memory: int | str | None = None,
         device: str | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -163,7 +163,7 @@ class CoresetODM(KernelMachine):
         step_size: float | None = None,
         epoch_length: int | None = None,
         snapshot: str = "last",
-        memory: int | str | None = None,
+        max_memory: int | str | None = None,
         device: str | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,

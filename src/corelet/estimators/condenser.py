@@ -14,7 +14,7 @@ from corelet.condense.domain import Domain
 from corelet.condense.learners import LEARNERS
 from corelet.cover.kmeans import share_out
 from corelet.estimators import inputs
-from corelet.estimators.frames import empty_like, labels_like, rows_like
+from corelet.estimators.frames import Resampler, empty_like, rows_like
 from corelet.estimators.inputs import COUNT
 from corelet.rows import Dataset
 from corelet.rows.memory import memory_budget
@@ -23,7 +23,7 @@ _POOL_ROWS = 150_000
 _POOL_PER_ROW = 10
 
 
-class Condenser(BaseEstimator):
+class Condenser(Resampler, BaseEstimator):
     """Replace a training set by a few rows per class on which learners still score well.
 
     The candidates are random rows, per-class k-means and its medoids, gradient matching, and rows
@@ -46,7 +46,7 @@ class Condenser(BaseEstimator):
         Return real rows only.
     clip : bool, default=False
         Keep each feature inside its observed range. An integer array then comes back as one.
-    memory, random_state, n_jobs, verbose
+    max_memory, random_state, n_jobs, verbose
         As for :class:`CoresetSVC`.
 
     Attributes
@@ -86,7 +86,7 @@ class Condenser(BaseEstimator):
         weighted: bool = False,
         real_only: bool = False,
         clip: bool = False,
-        memory: int | str | None = None,
+        max_memory: int | str | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -95,10 +95,10 @@ class Condenser(BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Condense the rows ``X`` with labels ``y``."""
-        dtype = getattr(X, "dtype", None)
-        whole = self.clip and isinstance(dtype, np.dtype) and dtype.kind in "biu"
-        self._fit(X, y, sample_weight, np.rint if whole else None)
-        if whole or (self.real_only and isinstance(dtype, np.dtype) and dtype.kind in "biu"):
+        dtype = X.dtype if hasattr(X, "dtype") else np.asarray(empty_like(X)).dtype
+        is_whole = isinstance(dtype, np.dtype) and dtype.kind in "biu"
+        self._fit(X, y, sample_weight, np.rint if is_whole and self.clip else None)
+        if is_whole and (self.clip or self.real_only):
             self.samples_: Matrix = self.samples_.astype(dtype)
         return self
 
@@ -108,7 +108,8 @@ class Condenser(BaseEstimator):
         with inputs.fitting(self) as progress:
             data = inputs.training_data(self, X, y, sample_weight)
             inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
-            budget, memory = self._budget(data), memory_budget(self.memory)
+            budget, data = self._budget(data)[data.class_counts > 0], data.without_empty_classes()
+            memory = memory_budget(self.max_memory)
             seed = inputs.draw_seed(self.random_state)
             brief = Brief(
                 budget=budget,
@@ -127,9 +128,7 @@ class Condenser(BaseEstimator):
             rows = outcome.rows
             self.samples_, self.labels_ = rows.X, data.classes[rows.y]
             # The pool only estimates the priors; these are exact.
-            weight = (
-                data.class_weights / np.maximum(np.bincount(rows.y, minlength=len(budget)), 1)
-            )[rows.y]
+            weight = (data.class_weights / np.bincount(rows.y))[rows.y]
             self.sample_weight_, self.sample_indices_ = weight / weight.mean(), rows.index
             self.method_, self.learner_scores_ = outcome.winner, outcome.scores
             self.history_ = outcome.losses
@@ -156,13 +155,6 @@ class Condenser(BaseEstimator):
         ):
             raise ValueError("per_class must give each class a whole number of rows, at least 1.")
         return np.array([self.per_class[label] for label in labels])
-
-    def fit_resample(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[Any, Any]:
-        """Fit, and return the rows and their labels in the input's kind of container."""
-        self.fit(X, y, sample_weight)
-        return rows_like(empty_like(X), self.samples_.copy()), labels_like(
-            empty_like(y), self.labels_.copy()
-        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -44,3 +44,15 @@ def labels_like(template: Any, y: Array) -> Any:
     return nw.new_series(
         series.name, y.tolist(), series.dtype, backend=series.implementation
     ).to_native()
+
+
+class Resampler:
+    """``fit_resample`` for an estimator whose fit leaves ``samples_`` and ``labels_``."""
+
+    def fit_resample(
+        self: Any, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> tuple[Any, Any]:
+        """Fit, and return the rows and their labels in the input's kind of container."""
+        self.fit(X, y, sample_weight)
+        rows, labels = self.samples_.copy(), self.labels_.copy()
+        return rows_like(empty_like(X), rows), labels_like(empty_like(y), labels)

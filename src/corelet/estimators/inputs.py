@@ -1,7 +1,7 @@
 """What users pass to ``fit`` and ``predict``, checked and turned into rows."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
@@ -15,14 +15,15 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from corelet._progress import progress_bar
 from corelet._types import Array, Matrix, Progress
-from corelet.rows import Dataset, from_arrays, use_threads
+from corelet.rows import Dataset, block_slices, from_arrays, parallel_map, use_threads
+from corelet.rows.dataset import require_finite
 
 COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 # The parameters that every estimator has.
 COMMON_CONSTRAINTS: dict[str, list[Any]] = {
-    "memory": [COUNT, str, None],
+    "max_memory": [COUNT, str, None],
     "random_state": ["random_state"],
     "n_jobs": [COUNT, Interval(Integral, None, -1, closed="right"), None],
     "verbose": ["verbose"],
@@ -31,6 +32,8 @@ COMMON_CONSTRAINTS: dict[str, list[Any]] = {
 _MATRIX_CHECKS = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
 # A column with this many times the typical spread decides every distance alone.
 _LOPSIDED = 1000
+# Up to this many rows, starting threads takes longer than predicting.
+_FEW_ROWS = 64
 
 
 def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
@@ -107,7 +110,7 @@ def warn_if_lopsided(data: Dataset, names: Array | None) -> None:
     """Warn when one column's scale drowns the others."""
     spread = np.sqrt(data.columns.variance)
     varying = np.sort(spread[spread > 0])
-    if len(varying) < 2 or data.is_sparse:
+    if len(varying) < 2:
         return
     # The upper quartile ignores nearly constant columns, such as the rim of an image.
     ratio = varying[-1] / np.quantile(varying[:-1], 0.75)
@@ -134,6 +137,37 @@ def query_matrix(estimator: Any, X: Any) -> Matrix:
         return X
     check_is_fitted(estimator)
     return _canonical(validate_data(estimator, X, reset=False, **_MATRIX_CHECKS))
+
+
+def by_blocks(function: Callable[[Matrix], Array], X: Matrix, n_jobs: int | None) -> Array:
+    """The function's result for each row of a matrix, whose values must be finite."""
+
+    def checked(part: slice) -> Array:
+        block = X[part]
+        require_finite(block)
+        return function(block)
+
+    if X.shape[0] <= _FEW_ROWS:
+        return checked(slice(None))
+    with use_threads(n_jobs):
+        return np.concatenate(parallel_map(checked, block_slices(X.shape[0])))
+
+
+def answer(
+    estimator: Any,
+    X: Any,
+    function: Callable[[Matrix], Array],
+    finish: Callable[[Array], Array],
+    empty: Array,
+) -> Any:
+    """``finish`` of the function's results, which are ``empty`` for no rows. Lazy on Dask."""
+    if not is_dask(X):
+        return finish(by_blocks(function, query_matrix(estimator, X), estimator.n_jobs))
+    from corelet.rows import cluster
+
+    return cluster.map_rows(
+        lambda rows: answer(estimator, rows, function, finish, empty), X, finish(empty)
+    )
 
 
 def is_dask(X: Any) -> bool:

@@ -20,17 +20,13 @@ from corelet.estimators.inputs import COUNT, NOT_NEGATIVE, POSITIVE
 from corelet.kernels import KERNEL_NAMES, Expansion, Kernel
 from corelet.kernels.device import find_device
 from corelet.losses import Loss, decide
-from corelet.rows import Dataset, block_slices, parallel_map, use_threads
-from corelet.rows.dataset import require_finite
+from corelet.rows import Dataset
 from corelet.rows.memory import memory_budget
 from corelet.solvers.objective import Problem
 from corelet.solvers.svrg import plan
 from corelet.theory import duality
 from corelet.theory.coreset import certify, largest_diameter
 from corelet.training import EXACT_ROWS, Settings, Trained, train
-
-# Up to this many rows, starting threads takes longer than predicting.
-_FEW_ROWS = 64
 
 
 class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
@@ -73,6 +69,7 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
         with inputs.fitting(self) as progress:
             data = inputs.training_data(self, X, y, sample_weight)
             inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
+            self._n_rows = data.n_rows
             if self.solver == "auto" and self.diameter is None and data.n_rows <= EXACT_ROWS:
                 data = data.merged()
             settings = self._settings(data, progress)
@@ -118,7 +115,7 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
                 self.kernel, float(gamma), int(self.degree), float(self.coef0), float(self.nu)
             ),
             problem=self._problem(data),
-            memory=memory_budget(self.memory),
+            memory=memory_budget(self.max_memory),
             n_core=None if self.n_core == "auto" else int(self.n_core),
             diameter=self.diameter,
             refine=bool(self.refine),
@@ -162,6 +159,8 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
             before["classes_"], self.classes_
         ):
             raise ValueError("warm_start needs the same features and classes as the last fit.")
+        if self.n_core == "auto" and self._n_rows > 2 * before["_n_rows"]:
+            return None  # A size that suited far fewer rows must be chosen again.
         start: Expansion = before["_expansion"]
         return start
 
@@ -170,8 +169,8 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
         self.n_iter_ = len(trained.objectives)
         self.history_ = {
             "objective": np.array(trained.objectives),
-            "n_core": np.array([stage.n_points for stage in trained.stages], int),
-            "held_out_accuracy": np.array([1 - stage.error for stage in trained.stages]),
+            "stage_n_core": np.array([stage.n_points for stage in trained.stages], int),
+            "stage_accuracy": np.array([1 - stage.error for stage in trained.stages]),
         }
 
     @property
@@ -201,27 +200,8 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
 
     def _respond(self, X: Any, finish: Callable[[Array], Array]) -> Any:
         """Score the rows block by block, and turn the scores into an answer."""
-        n_heads = len(self._fitted().coef)
-        if inputs.is_dask(X):
-            from corelet.rows import cluster
-
-            return cluster.map_rows(
-                partial(self._respond, finish=finish), X, finish(np.zeros((0, n_heads)))
-            )
-        return finish(self._scores(inputs.query_matrix(self, X)))
-
-    def _scores(self, X: Matrix) -> Array:
-        """Each head's decision value, for a matrix of the right width."""
-
-        def scores(part: slice) -> Array:
-            block = X[part]
-            require_finite(block)
-            return self._expansion.scores(block)
-
-        if X.shape[0] <= _FEW_ROWS:
-            return scores(slice(None))
-        with use_threads(self.n_jobs):
-            return np.concatenate(parallel_map(scores, block_slices(X.shape[0])))
+        model = self._fitted()
+        return inputs.answer(self, X, model.scores, finish, np.zeros((0, len(model.coef))))
 
     def decision_function(self, X: Any) -> Any:
         """Scores of shape (n,) for two classes, positive for ``classes_[1]``, else (n, classes)."""
@@ -250,12 +230,11 @@ class KernelMachine(ClassifierMixin, BaseEstimator, ABC):
         """
         model, probe = self._fitted(), clone(self)
         with inputs.fitting(probe):
-            data = probe._weighted(inputs.training_data(probe, X, y, sample_weight))
-            if data.n_features != self.n_features_in_ or not np.array_equal(
-                data.classes, self.classes_
-            ):
+            data = inputs.training_data(probe, X, y, sample_weight)
+            same_shape = (data.n_rows, data.n_features) == (self._n_rows, self.n_features_in_)
+            if not (same_shape and np.array_equal(data.classes, self.classes_)):
                 raise ValueError("certificate needs the rows that the model was fitted on.")
-            problem = self._problem(data)
+            data, problem = self._weighted(data), self._problem(data)
             certificate = certify(
                 data,
                 model,

@@ -8,16 +8,17 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
 
-from corelet._types import Array
 from corelet.condense.evaluators import EVALUATORS
 from corelet.condense.matching import Rates, Trace, match_gradients
 from corelet.condense.schedule import score_lengths
 from corelet.estimators import inputs
-from corelet.estimators.frames import empty_like, labels_like, rows_like
+from corelet.estimators.frames import Resampler
 from corelet.estimators.inputs import COUNT, NOT_NEGATIVE, POSITIVE
 from corelet.losses import head_classes, signs
-from corelet.rows.dataset import require_finite
+from corelet.rows import dense, group_sums
+from corelet.rows.dataset import as_floats
 from corelet.rows.memory import memory_budget
 from corelet.theory.binomial import upper_bound
 from corelet.theory.condensation import certify
@@ -27,7 +28,7 @@ from corelet.theory.windows import Run
 _SCHEDULE_ROWS = 15_000
 
 
-class GradientMatching(BaseEstimator):
+class GradientMatching(Resampler, BaseEstimator):
     """Condense a training set to one synthetic row per class, by matching hinge SVM gradients.
 
     Each restart draws new linear heads and trains them on the real rows for ``n_steps``, while the
@@ -53,7 +54,7 @@ class GradientMatching(BaseEstimator):
         Match each class's gradient, or the whole set's.
     one_vs_rest : bool, default=False
         Use Algorithm 2, a head for each class, even for two classes.
-    memory, random_state, n_jobs, verbose
+    max_memory, random_state, n_jobs, verbose
         As for :class:`CoresetSVC`.
 
     Attributes
@@ -98,7 +99,7 @@ class GradientMatching(BaseEstimator):
         sample_scale: float | None = None,
         rule: str = "classwise",
         one_vs_rest: bool = False,
-        memory: int | str | None = None,
+        max_memory: int | str | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -108,7 +109,8 @@ class GradientMatching(BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the samples."""
         with inputs.fitting(self) as progress:
-            data = inputs.training_data(self, X, y, sample_weight)
+            data = inputs.training_data(self, X, y, sample_weight).without_empty_classes()
+            self.classes_ = data.classes
             names = ("alpha", "weight_step", "sample_step", "weight_scale", "sample_scale")
             given = {name: getattr(self, name) for name in names}
             rates = Rates.for_data(data, self.rule == "pooled", **given)
@@ -116,7 +118,7 @@ class GradientMatching(BaseEstimator):
                 raise ValueError("alpha * weight_step must be at most 1, or the heads oscillate.")
             labels = np.arange(len(data.classes))
             tau = signs(labels, labels if self.one_vs_rest else head_classes(len(labels))).T
-            seed, memory = inputs.draw_seed(self.random_state), memory_budget(self.memory)
+            seed, memory = inputs.draw_seed(self.random_state), memory_budget(self.max_memory)
             samples, heads = rates.draw(tau, self.n_restarts, data.n_features, seed)
 
             n_steps, self.step_scores_ = self.n_steps, {}
@@ -150,25 +152,16 @@ class GradientMatching(BaseEstimator):
             self.init_samples_, self.init_heads_ = samples, heads
             self.init_coef_, self.row_coef_ = matched.init_coef, matched.row_coef
             self.trace_ = vars(matched.trace)
-            self._unweighted = data.n_positions == data.n_rows and np.array_equal(
-                data.class_weights, data.class_counts
-            )
+            self._unweighted = sample_weight is None or bool((np.asarray(sample_weight) == 1).all())
         return self
 
-    def fit_resample(self, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[Any, Any]:
-        """Fit, and return the samples and their labels in the input's kind of container."""
-        self.fit(X, y, sample_weight)
-        return rows_like(empty_like(X), self.samples_.copy()), labels_like(
-            empty_like(y), self.labels_.copy()
-        )
-
-    def predict(self, X: Any, evaluator: str = "prototype") -> Array:
+    def predict(self, X: Any, evaluator: str = "prototype") -> Any:
         """Classify by the nearest "prototype", or for two classes by the samples' "direction"."""
         if evaluator not in EVALUATORS:
             raise ValueError(f"evaluator must be one of {list(EVALUATORS)}, not {evaluator!r}.")
-        X = inputs.query_matrix(self, X)
-        require_finite(X)
-        return np.asarray(self.labels_[EVALUATORS[evaluator](self.samples_, X)])
+        check_is_fitted(self)
+        classify = partial(EVALUATORS[evaluator], self.samples_)
+        return inputs.answer(self, X, classify, self.labels_.take, np.zeros(0, int))
 
     def score(self, X: Any, y: Any, evaluator: str = "prototype") -> float:
         """The evaluator's accuracy."""
@@ -191,7 +184,7 @@ class GradientMatching(BaseEstimator):
         matrix, its diagonal, or one variance) and ``priors`` describe the additive model; without
         them its figures are estimates. ``held_out=(X, y)`` adds a bound that assumes no model.
         """
-        X, y = inputs.query_matrix(self, X), np.ravel(y)
+        X, y = as_floats(inputs.query_matrix(self, X)), np.ravel(y)
         if not 0 < confidence < 1:
             raise ValueError(f"confidence must be between 0 and 1, not {confidence}.")
         if not self._unweighted:
@@ -200,6 +193,12 @@ class GradientMatching(BaseEstimator):
         n_fitted = len(y) if self.row_coef_ is None else len(self.row_coef_)
         if not (np.array_equal(classes, self.labels_) and X.shape[0] == len(y) == n_fitted):
             raise ValueError("certificate needs the rows that were fitted.")
+        if self.row_coef_ is not None and self.init_coef_ is not None:
+            made = self.init_coef_[:, None] * self.init_samples_ + dense(
+                group_sums(X, codes, self.row_coef_, len(classes))
+            )
+            if np.abs(made - self.samples_).max() > 1e-3 * abs(X).max():
+                raise ValueError("certificate needs the rows that were fitted, in the same order.")
         run = Run(
             X,
             codes,

@@ -32,7 +32,7 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     estimator : CoresetSVC or CoresetODM
-        Its ``random_state``, ``n_jobs``, ``memory`` and ``verbose`` serve the search too.
+        Its ``random_state``, ``n_jobs``, ``max_memory`` and ``verbose`` serve the search too.
     param_grid : dict or list of dict, default=None
         As for ``GridSearchCV``. By default C in 0.1 to 100 and gamma in 1/4 to 16 times "scale",
         and for ODM theta in (0.1, 0.4) and mu in (0.1, 0.8).
@@ -59,6 +59,8 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Search, and fit the best setting."""
         self._validate_params()
+        if self.estimator.diameter is not None:
+            raise ValueError("Tuning chooses its own core points. Set n_core, not diameter.")
         probe = clone(self.estimator)
         with inputs.fitting(probe) as progress:
             data = inputs.training_data(probe, X, y, sample_weight)

@@ -53,7 +53,7 @@ def accuracy(
     learner = (
         LogisticRegression()
         if evaluator == "Logistic regression"
-        else MLPClassifier((64,), solver="lbfgs", alpha=0.01, random_state=seed)
+        else MLPClassifier((64,), random_state=seed)
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

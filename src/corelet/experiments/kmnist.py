@@ -1,4 +1,4 @@
-"""The condensation paper's Table 9 and the right half of its Figure 2: KMNIST, class 0 against 1."""
+"""The condensation paper's Table 9 and the right half of its Figure 2, on KMNIST."""
 
 from pathlib import Path
 from typing import Any

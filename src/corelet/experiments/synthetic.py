@@ -52,7 +52,7 @@ TABLE_10 = [
     ("0.991 ± 0.007", "0.648 ± 0.102"),
     ("0.992 ± 0.005", "0.640 ± 0.052"),
     ("0.991 ± 0.007", "0.598 ± 0.038"),
-    ("not available", "not available"),
+    ("0.564 ± 0.012", "0.556 ± 0.023"),
 ]
 
 
@@ -65,7 +65,7 @@ def draw_splits(means: Array, n_seeds: int) -> list[Split]:
 
 
 def alignment(samples: Array) -> float:
-    """The cosine between the samples' difference and the signal, which lies along the first axis."""
+    """The cosine between the samples' difference and the signal, which is the first axis."""
     direction = samples[1] - samples[0]
     return float(direction[0] / np.linalg.norm(direction))
 
@@ -145,7 +145,7 @@ def _aggregation(splits: list[Split]) -> Results:
 
 
 def _schedule_grid(split: Split, seed: int) -> Array:
-    """Alignment and accuracy by rule, inner and outer length. All are prefixes of one run of heads."""
+    """Alignment and accuracy by rule, T_in and T_out, all from prefixes of one run of heads."""
     X, y = split[:2]
     rows, tau, rates = from_arrays(X, y), np.array([[-1.0, 1.0]]), Rates(**RATES, pooled=False)
     groups, (start, heads) = Groups.of(rows, tau), rates.draw(tau, RESTARTS[-1], X.shape[1], seed)

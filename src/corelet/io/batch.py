@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from corelet._types import Matrix
+from corelet._types import Array, Matrix
 from corelet.io.values import Style
 
 # A batch holds about this many cells.
@@ -17,6 +17,7 @@ class Batch:
 
     frame: pl.DataFrame | None = None
     has_header: bool = False
+    separator: str | None = None
     # What the user or the cells have settled, and what the kind of file suggests otherwise.
     style: Style = field(default_factory=Style)
     likely_style: Style = field(default_factory=lambda: Style("."))
@@ -32,7 +33,7 @@ class Batch:
     def __len__(self) -> int:
         return int(self.X.shape[0] if self.frame is None else self.frame.height)
 
-    def __getitem__(self, rows: slice) -> "Batch":
+    def __getitem__(self, rows: slice | Array) -> "Batch":
         parts = {name: getattr(self, name) for name in ("frame", "X", "labels", "files")}
         return replace(
             self, **{name: part[rows] for name, part in parts.items() if part is not None}

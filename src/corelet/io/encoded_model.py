@@ -10,6 +10,7 @@ import polars as pl
 from scipy import sparse
 
 from corelet._types import Array, Matrix
+from corelet.estimators.inputs import by_blocks
 from corelet.estimators.machine import KernelMachine
 from corelet.io.batch import Batch
 from corelet.io.columns import Number
@@ -42,7 +43,7 @@ class EncodedModel:
         if names is not None:
             columns = tuple(Number(str(name), 0.0, 1.0, np.nan, None) for name in names)
             encoding = TableEncoding(
-                columns, tuple(map(str, names)), None, True, Style(), "float64"
+                columns, tuple(map(str, names)), None, True, Style(), precision="float64"
             )
         return cls(classifier, encoding, Vocabulary(tuple(label_series(classifier.classes_))))
 
@@ -59,7 +60,7 @@ class EncodedModel:
 
     def scores(self, features: Matrix) -> Array:
         """Each head's decision value, for rows that are already encoded."""
-        return self.classifier._scores(features)
+        return by_blocks(self.classifier._fitted().scores, features, self.classifier.n_jobs)
 
     def predict(self, X: Any) -> Array:
         """The class of each row, as the training file wrote it."""
@@ -83,21 +84,19 @@ class EncodedModel:
 
 def _as_batch(X: Any) -> Batch:
     if nw.dependencies.is_pandas_dataframe(X):
-        # A column of mixed objects has no Arrow type, so it goes as text.
+        if X.columns.has_duplicates:
+            raise ValueError(f"The column {X.columns[X.columns.duplicated()][0]!r} occurs twice.")
+        # pandas numbers the columns of a file without a header, and we name them by those numbers.
+        names = [name if isinstance(name, str) else f"column_{name}" for name in X.columns]
         columns = [
-            pl.Series(
-                str(name),
-                cells.astype(str).where(cells.notna(), None).tolist(),
-                pl.String,
-                nan_to_null=True,
-                strict=False,
-            )
-            if cells.dtype == object
-            else pl.Series(str(name), cells)
-            for name, cells in X.items()
+            _from_pandas(X[old]).alias(name) for old, name in zip(X.columns, names, strict=True)
         ]
-        named = any(isinstance(name, str) for name in X.columns)
-        batch = replace(table_batch(pl.DataFrame(columns)), has_header=named)
+        batch = replace(
+            table_batch(pl.DataFrame(columns)),
+            has_header=list(X.columns) != list(range(len(names))),
+        )
+    elif isinstance(X, pl.LazyFrame):
+        batch = table_batch(X.collect())
     elif nw.dependencies.is_into_dataframe(X):
         batch = table_batch(nw.from_native(X, eager_only=True).to_polars())
     elif sparse.issparse(X):
@@ -110,3 +109,15 @@ def _as_batch(X: Any) -> Batch:
         batch = Batch(pl.DataFrame(rows.astype(str).tolist(), orient="row"))
     assert batch.frame is not None
     return replace(batch, style=detect_style(batch.frame))
+
+
+def _from_pandas(cells: Any) -> pl.Series:
+    if cells.dtype != object or any(
+        isinstance(cell, list | dict | np.ndarray) for cell in cells[:20]
+    ):
+        return pl.Series(cells)
+    # A column of mixed objects has no Arrow type, so it goes as text.
+    texts = [
+        str(cell) if present else None for cell, present in zip(cells, cells.notna(), strict=True)
+    ]
+    return pl.Series(texts, dtype=pl.String)

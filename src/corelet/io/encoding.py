@@ -1,7 +1,7 @@
 """How a model's input becomes its features: a table column by column, or a matrix by scaling."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -50,6 +50,7 @@ class TableEncoding:
     label: str | None
     has_header: bool
     style: Style
+    separator: str | None = None
     # Scaled features fit float32; a classifier fitted in Python may need more.
     precision: str = "float32"
 
@@ -72,7 +73,9 @@ class TableEncoding:
         )
         needed = [column.name for column in self.columns]
         named = batch.has_header and all(find_column(name, frame.columns) for name in needed)
-        if named or (batch.has_header and self.has_header):
+        if named or (
+            batch.has_header and (self.has_header or set(frame.columns) <= set(self.names))
+        ):
             return frame
         for layout in (
             list(self.names),
@@ -99,7 +102,11 @@ class TableEncoding:
             raise ValueError(
                 f"The data lacks columns that the model needs: {quote_some(missing, 10)}."
             )
-        style = batch.style.otherwise(self.style).otherwise(batch.likely_style)
+        # The training file's decimal mark says nothing about a file of another dialect.
+        trained = (
+            self.style if batch.separator == self.separator else replace(self.style, decimal=None)
+        )
+        style = batch.style.otherwise(trained).otherwise(batch.likely_style)
         X = np.zeros((frame.height, self.n_features), self.precision)
         for (column, span), name in zip(self.spans(), found, strict=True):
             column.encode(frame[str(name)], style, X[:, span], notify)
@@ -142,6 +149,7 @@ class MatrixEncoding:
 
     def encode(self, batch: Batch, notify: Notify) -> Matrix:
         """The batch's features."""
+        X: Matrix
         if batch.frame is not None:
             X = self._from_table(batch.frame, batch.style.otherwise(batch.likely_style))
         else:

@@ -17,7 +17,7 @@ _AUTO_LEVELS = 200
 # codes.
 _NEARLY_ALL, _MOST, _FEW_LEVELS = 0.9, 0.5, 10
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)$|^(id|unnamed)[\W_]|^row)|[a-z](Id|ID)$"
+    r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)$|^(id|unnamed)[\W_]|^row)|(?i:id$)"
 )
 _MAX_DECIMALS = 6
 
@@ -27,14 +27,23 @@ def infer_column(
 ) -> Column | None:
     """The column's encoding, or None with a notice if it cannot help a model."""
 
-    def leave_out(reason: str, flag: str = "") -> None:
+    def leave_out(reason: str, flag: str = "") -> Column | None:
         remedy = f" Use {flag} to keep it." if flag else ""
         notify(f"Left out column {cells.name!r}: {reason}.{remedy}")
+        return None
 
     n_filled = int((~is_gap(cells)).sum())
     if not n_filled:
         return leave_out("it is empty")
-    if forced != "category" and cells.dtype not in (pl.Boolean, pl.Categorical, pl.Enum):
+    # A leading zero marks a code, such as a postcode, and not a quantity.
+    is_code = (
+        not forced and cells.dtype == pl.String and as_text(cells).str.contains(r"^0\d{2,}$").any()
+    )
+    if (
+        forced != "category"
+        and not is_code
+        and cells.dtype not in (pl.Boolean, pl.Categorical, pl.Enum)
+    ):
         for kind in (Date,) if cells.dtype in (pl.Date, pl.Datetime) else (Number, Date):
             values = kind.parse(cells, style).drop_nulls()
             share, varied = len(values) / n_filled, values.n_unique() > _FEW_LEVELS
@@ -66,6 +75,16 @@ def infer_column(
         notify(
             f"Column {cells.name!r} has {n_levels:,} values; the {_AUTO_LEVELS} commonest "
             "are used. Use --categorical for all."
+        )
+    if (
+        not forced
+        and n_levels > 2 * _FEW_LEVELS
+        and as_text(cells).str.contains(r"\d").sum() > _NEARLY_ALL * n_filled
+    ):
+        notify(
+            f"Column {cells.name!r} is read as {n_levels:,} categories, such as "
+            f"{min(spellings, key=lambda text: -len(text))!r}. "
+            "If these are quantities, write them as plain numbers; else --categorical confirms it."
         )
     vocabulary = Vocabulary.of(spellings, keep_missing=True, most=None if forced else _AUTO_LEVELS)
     report_merges(cells.name, vocabulary, list(spellings), notify)

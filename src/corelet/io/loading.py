@@ -13,7 +13,7 @@ from scipy import sparse
 from corelet._types import Array, Progress
 from corelet.io.batch import Batch
 from corelet.io.columns import Notify
-from corelet.io.encoding import Encoding, TableEncoding, find_column, resolve_column
+from corelet.io.encoding import Encoding, MatrixEncoding, TableEncoding, find_column, resolve_column
 from corelet.io.options import ColumnChoices
 from corelet.io.readers import Source
 from corelet.io.survey import Replay, Survey, label_cells, survey
@@ -50,14 +50,15 @@ def load_training(
     def blocks() -> Iterator[Block]:
         start = 0
         for batch in pieces(batches, found.encoding):
-            y, weight = (
-                found.labels.codes(label_cells(batch, label)),
-                _weights(batch, found.weight_column),
-            )
-            block = Block(
-                found.encoding.encode(batch, notify), y, weight, np.arange(start, start + len(y))
-            )
-            yield block if (y != UNSEEN).all() else block[y != UNSEEN]
+            y = found.labels.codes(label_cells(batch, label))
+            kept = np.flatnonzero(y != UNSEEN)
+            if len(kept):
+                labelled = batch if len(kept) == len(y) else batch[kept]
+                X, weight = (
+                    found.encoding.encode(labelled, notify),
+                    _weights(labelled, found.weight_column),
+                )
+                yield Block(X, y[kept], weight, start + kept)
             start += len(y)
             progress("Encoding rows", start, found.n_rows)
 
@@ -73,13 +74,10 @@ def load_training(
 def pieces(batches: Iterable[Batch], encoding: Encoding) -> Iterator[Batch]:
     """The batches, cut so that none is large once it is encoded."""
     for batch in batches:
-        size = (
-            len(batch)
-            if batch.is_indexed
-            and not isinstance(encoding, TableEncoding)
-            and not encoding.offset.any()
-            else max(_PIECE_CELLS // encoding.n_features, 256)
+        stays_sparse = (
+            batch.is_indexed and isinstance(encoding, MatrixEncoding) and not encoding.offset.any()
         )
+        size = len(batch) if stays_sparse else max(_PIECE_CELLS // encoding.n_features, 256)
         yield from (
             [batch]
             if len(batch) <= size

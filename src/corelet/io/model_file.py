@@ -167,6 +167,7 @@ def _estimator_fields(model: Any, arrays: Arrays) -> dict[str, Any]:
         "kernel": vars(expansion.kernel),
         "precision": expansion.precision,
         "sharpness": model._sharpness,
+        "n_rows": model._n_rows,
         "history": history,
     }
 
@@ -196,10 +197,10 @@ def _model(header: dict[str, Any], arrays: Arrays) -> Any:
         header["sharpness"],
     )
     model.history_ = {
-        name: np.array(values, int if name == "n_core" else float)
+        name: np.array(values, int if name == "stage_n_core" else float)
         for name, values in header["history"].items()
     }
-    model.n_iter_ = len(model.history_["objective"])
+    model.n_iter_, model._n_rows = len(model.history_["objective"]), header["n_rows"]
     if "encoding" not in header:
         return model
     encoded = EncodedModel(
@@ -248,6 +249,7 @@ def _encoding_fields(encoding: Encoding, arrays: Arrays) -> dict[str, Any]:
         "label": encoding.label,
         "has_header": encoding.has_header,
         "style": vars(encoding.style),
+        "separator": encoding.separator,
     }
 
 
@@ -271,4 +273,5 @@ def _encoding(fields: dict[str, Any], arrays: Arrays) -> Encoding:
         fields["label"],
         fields["has_header"],
         Style(**fields["style"]),
+        fields["separator"],
     )

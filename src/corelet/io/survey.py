@@ -19,18 +19,19 @@ from corelet.io.inference import infer_column, report_merges
 from corelet.io.options import ColumnChoices
 from corelet.io.readers import Source
 from corelet.io.values import Style, as_text, detect_style
-from corelet.io.vocabulary import Vocabulary, count_spellings, is_filled, key_of, quote_some
+from corelet.io.vocabulary import UNSEEN, Vocabulary, count_spellings, is_filled, key_of, quote_some
 from corelet.rows.block import uniform
 from corelet.rows.dataset import Moments, as_floats, moments
 
 # Columns are judged on a uniform sample of about this many cells, and at least this many rows.
 _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 3_000_000, 2000
 _USUAL_LABELS = ("label", "class", "target", "y")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _PARSED_FORMATS = ("csv", "jsonl", "svmlight", "xlsx", "images")
 
 
 class Replay:
-    """A source's batches once more. Text is not parsed again: its batches wait in a scratch file."""
+    """A source's batches once more. Those of text wait in a scratch file, already parsed."""
 
     def __init__(self, source: Source, scratch: Path) -> None:
         self._source, self._count = source, 0
@@ -98,11 +99,17 @@ def survey(
     if first is None:
         raise ValueError("The file has no rows.")
     labels = _vocabulary(spellings, study.label, notify)
-    return Survey(study.encoding(), labels, study.weight, study.dropped, n_rows)
+    return Survey(study.encoding(labels), labels, study.weight, study.dropped, n_rows)
 
 
 def _vocabulary(spellings: Counter[str], label: str | None, notify: Notify) -> Vocabulary:
-    labels, name = Vocabulary.of(spellings, keep_missing=False), label or "label"
+    name = label or "label"
+    if totals := [text for text in spellings if key_of(text) in _TOTALS and spellings[text] == 1]:
+        notify(f"Skipped the row labelled {quote_some(totals)}, as a row of totals.")
+        spellings = spellings - Counter(totals)
+    labels = Vocabulary.of(spellings, keep_missing=False)
+    if not labels.levels:
+        raise ValueError(f"The label column {name!r} is empty. Check --label.")
     n_classes, remedy = (
         len(labels.levels),
         "Check --label: corelet predicts classes, not quantities.",
@@ -117,7 +124,9 @@ def _vocabulary(spellings: Counter[str], label: str | None, notify: Notify) -> V
             f"Column {name!r} has {n_classes:,} values in {n_labelled:,} rows. {remedy}"
         )
     if n_unlabelled := spellings.total() - n_labelled:
-        notify(f"Skipped {n_unlabelled:,} row(s) without a label.")
+        marks = sorted(text for text in spellings if text and not key_of(text))
+        reason = f" {quote_some(marks)} means missing; rename it if it is a class." * bool(marks)
+        notify(f"Skipped {n_unlabelled:,} row(s) without a label.{reason}")
     report_merges(name, labels, list(spellings), notify)
     if lone := [
         level for level in labels.levels if spellings[level] == 1 and n_labelled > 10 * n_classes
@@ -164,7 +173,7 @@ class _TableStudy:
     def _sample(self) -> pl.DataFrame:
         return pl.concat(self._frames, how="diagonal_relaxed")
 
-    def encoding(self) -> TableEncoding:
+    def encoding(self, labels: Vocabulary) -> TableEncoding:
         sample, choices, first = self._sample(), self._choices, self._first
         forced = {
             resolve_column(name, sample.columns, "--numeric"): "number" for name in choices.numeric
@@ -173,7 +182,23 @@ class _TableStudy:
             resolve_column(name, sample.columns, "--categorical"): "category"
             for name in choices.categorical
         }
-        style = first.style
+        style, ignored = first.style, {self.label, self.weight, *self.dropped}
+        if self.label is not None:
+            sample = sample.filter(labels.codes(sample[self.label]) != UNSEEN)
+            for name in sample.columns:
+                if (
+                    name not in ignored
+                    and name not in forced
+                    and sample.height > 20
+                    and sample[name].equals(sample[self.label])
+                ):
+                    self._notify(f"Left out column {name!r}: it repeats the label.")
+                    ignored.add(name)
+        if sample.columns[-1] in ("weight", "row_weight") and sample.columns[-1] not in ignored:
+            self._notify(
+                f"Column {sample.columns[-1]!r} is used as a feature. For row weights, name "
+                "it with --weight."
+            )
         if style.decimal is None or style.day_first is None:
             style = style.otherwise(detect_style(sample[:: -(-sample.height // 1000) or 1]))
         style = style.otherwise(first.likely_style)
@@ -186,7 +211,7 @@ class _TableStudy:
                 notify=self._notify,
             )
             for cells in sample.iter_columns()
-            if cells.name not in (self.label, self.weight, *self.dropped)
+            if cells.name not in ignored
         )
         encoding = TableEncoding(
             tuple(filter(None, inferred)),
@@ -195,10 +220,13 @@ class _TableStudy:
             first.has_header,
             Style(),
         )
-        if not encoding.columns and sample.height:
-            raise ValueError("No column is left to learn from. Check --sep, --label and --drop.")
+        if not encoding.columns:
+            raise ValueError(
+                "No column is left to learn from. Check --sep, --label and --drop; free "
+                "text must be turned into numbers first."
+            )
         limits.require_within(encoding.n_features, limits.MAX_FEATURES, "Encoded features")
-        return replace(encoding, style=style)
+        return replace(encoding, style=style, separator=first.separator)
 
 
 class _MatrixStudy:
@@ -227,7 +255,7 @@ class _MatrixStudy:
             part = moments(as_floats(batch.X), np.ones(len(batch)))
             self._moments = part if self._moments is None else self._moments.merge(part)
 
-    def encoding(self) -> MatrixEncoding:
+    def encoding(self, labels: Vocabulary) -> MatrixEncoding:
         first, columns = self._first, self._moments
         if (
             columns is None

@@ -9,9 +9,11 @@ MISSING = ["", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "n
 _GAPS = [*MISSING, "-", "--", "–", "—", ".", "none", "missing", "unknown"]
 TRUE, FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
 
+_ORNAMENTS = "-−%$€£¥ \u00a0\u202f"
 _ONLY_COMMA = r"^\d*,(\d{1,2}|\d{4,})(e|$)|^(0|\d{4,}),\d|\.\d{3},\d|\.\d{3}\.\d{3}$"
 _ONLY_POINT = r"^\d*\.(\d{1,2}|\d{4,})(e|$)|^(0|\d{4,})\.\d|,\d{3}\.\d|,\d{2,3},\d{3}$"
-_TIME = r"(?:[ t]+(\d{1,2}):(\d{2})(?::(\d{2}(?:\.\d+)?))?\s*([ap]m)?\s*(z|utc|[+-]\d{2}(?::?\d{2})?)?)?$"
+_ZONE = r"(z|utc|[+-]\d\d(?::?\d\d)?)"
+_TIME = rf"(?:[ t]+(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?\s*{_ZONE}?)?$"
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"((?:{'|'.join(_MONTHS)})[a-z]*|\d{{1,2}})"
 _SECONDS_A_DAY = 86_400
@@ -56,7 +58,7 @@ def _bare_digits(text: pl.Series) -> pl.Series:
     """Numbers without their sign, currency, percent sign or spacing."""
     text = text.str.to_lowercase().str.replace_all(r"(\d)[\s'’](\d{3})", "${1}${2}")
     text = text.str.replace_all(r"(\d)[\s'’](\d{3})", "${1}${2}")
-    return text.str.strip_chars("+-−()%$€£¥ \u00a0\u202f")
+    return text.str.strip_chars_start(f"+({_ORNAMENTS}").str.strip_chars_end(f"){_ORNAMENTS}")
 
 
 def number_style(cells: pl.Series) -> str | None:

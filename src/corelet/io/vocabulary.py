@@ -68,6 +68,8 @@ class Vocabulary:
     def _codes(self) -> dict[str, int]:
         codes = {key_of(level): code for code, level in enumerate(self.levels)}
         aliases = {key.swapcase(): code for key, code in codes.items() if len(key) == 1}
+        # A reader that took the codes for numbers has dropped their leading zeros.
+        aliases |= {key_of(str(int(key))): code for key, code in codes.items() if key.isdecimal()}
         truths = ((*TRUE, "1"), (*FALSE, "0"))
         if all(key.lower() in ("", *truths[0], *truths[1]) for key in codes):
             for words in truths:

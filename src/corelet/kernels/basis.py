@@ -19,6 +19,11 @@ _DENSE_SHARE = 0.04
 _TILE = 1 << 19
 
 
+def as_points(X: Matrix) -> Matrix:
+    """Rows in the form that points take: dense, unless they are sparse and wide."""
+    return dense(X) if X.shape[1] <= DENSE_WIDTH else X
+
+
 def squared_norms(X: Matrix) -> Array:
     """The squared length of each row."""
     if sparse.issparse(X):
@@ -108,11 +113,10 @@ class Basis:
 
     def point_gradient(self, X: Matrix, in_t: Array) -> Array:
         """Carry a gradient in ``t``, shape (rows, points), back to the dense points."""
-        toward = np.asarray(in_t.T @ self._prepare(X))
-        if not self.kernel.isotropic:
-            return self.kernel.scale * toward
-        toward -= in_t.sum(axis=0)[:, None] * self._moved
-        toward *= -2 * self.kernel.scale
+        toward: Array = np.asarray(in_t.T @ self._prepare(X))
+        if self.kernel.isotropic:
+            toward -= in_t.sum(axis=0)[:, None] * self._moved
+        toward *= -2 * self.kernel.scale if self.kernel.isotropic else self.kernel.scale
         return toward
 
     def scale_gradient(self, X: Matrix, in_t: Array, in_points: Array) -> float:
@@ -140,7 +144,7 @@ class Basis:
 
     def from_distances(self, squared: Array) -> Array:
         """An isotropic kernel's values, from squared distances to the points."""
-        values = squared * self.dtype.type(self.kernel.gamma)
+        values: Array = squared * self.kernel.gamma
         rows, points = (np.zeros(length, self.dtype) for length in values.shape)
         apply_profile(values, rows, points, self.kernel.order, False)
         return values

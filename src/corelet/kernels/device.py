@@ -13,7 +13,7 @@ from corelet.rows import dense
 
 
 def find_device(name: str) -> Any:
-    """The PyTorch device for "cuda", "cuda:N" or "torch:cpu", or an error that says what is absent."""
+    """The PyTorch device for "cuda", "cuda:N" or "torch:cpu", or an error if it is absent."""
     kind, _, number = name.partition(":")
     if name != "torch:cpu" and not (kind == "cuda" and (name == kind or number.isdecimal())):
         raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'torch:cpu', not {name!r}.")

@@ -10,7 +10,6 @@ from sklearn.base import clone
 from corelet._types import Array
 from corelet.condense.candidates import Candidates
 from corelet.condense.learners import fit_predict
-from corelet.losses import decide
 from corelet.report.scores import accuracy_figures, confusion
 from corelet.rows import Block, Dataset, parallel_map, split
 
@@ -86,6 +85,6 @@ def accuracy_by_size(classifier: Any, data: Dataset, held: Block, seed: int) -> 
             settings = {"n_core": n_core, "diameter": None, "refine": False, "probability": False}
             smaller = clone(classifier).set_params(solver="auto", **settings).fit(sample)
             curve[smaller.core_points_.shape[0]] = float(
-                np.mean(decide(smaller._scores(held.X)) == held.y)
+                smaller.score(held.X, data.classes[held.y])
             )
     return curve

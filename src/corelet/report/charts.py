@@ -41,7 +41,7 @@ def _points_chart(
     return Chart(
         title,
         figures.projection(sample, points, y, classes),
-        "Outlined, over a sample of the training rows.",
+        "Outlined, over a sample of the training rows; outliers are cut off.",
     )
 
 
@@ -144,7 +144,8 @@ def condensing_charts(
         scores = (
             CoresetSVC(C=10, n_core=len(rows))
             .fit(rows.X, rows.y, rows.weight if weighted else None)
-            ._scores(jury.held.X)
+            .decision_function(jury.held.X)
+            .reshape(len(jury.held), -1)
         )
         charts = [
             Chart(

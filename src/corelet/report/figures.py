@@ -69,10 +69,10 @@ def render(figure: Figure, kind: str = "png") -> bytes:
 def log_axis(axis: Any) -> None:
     """Plain numbers on a logarithmic axis."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
-    low, high = sorted(axis.get_view_interval())
+    low, high = sorted(axis.get_data_interval())
     plain = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
     axis.set_major_formatter(plain)
-    if high < 40 * low:
+    if high < 70 * low:
         axis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
     axis.set_minor_formatter(NullFormatter())
 
@@ -94,7 +94,7 @@ def accuracy_against_size(
         axes.set(xlabel=unit, ylabel=measure)
         log_axis(axes.xaxis)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend()
+        figure.legend(loc="outside upper center", ncols=len(curves))
     return figure
 
 
@@ -171,7 +171,7 @@ def margin_distribution(margins: Array) -> Figure:
         axes.hist(margins[margins > 0], edges, color=COLOURS[0], label="right")
         axes.hist(margins[margins <= 0], edges, color=COLOURS[5], label="wrong")
         axes.set(xlabel="Margin", ylabel="Rows")
-        axes.legend()
+        figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 
@@ -208,6 +208,12 @@ def projection(rows: Block, points: Matrix, point_classes: Array, classes: Seque
     with canvas() as (figure, axes):
         axes.scatter(*flat.T, s=6, c=palette[rows.y], alpha=0.25, linewidths=0)
         axes.scatter(*marks.T, s=size, c=palette[point_classes], edgecolors="black", linewidths=0.5)
+        # A few far rows would squeeze all the others into a corner.
+        low, high = np.quantile(np.vstack([flat, marks]), [0.01, 0.99], axis=0)
+        room = 0.25 * np.maximum(high - low, 1e-6)
+        axes.set(
+            xlim=(low[0] - room[0], high[0] + room[0]), ylim=(low[1] - room[1], high[1] + room[1])
+        )
         axes.set(xlabel="First principal component", ylabel="Second", xticks=[], yticks=[])
         if len(classes) <= len(COLOURS):
             keys = [axes.scatter([], [], color=colour) for colour in palette]

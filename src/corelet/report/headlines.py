@@ -66,7 +66,10 @@ def training_headlines(summary: dict[str, Any]) -> list[Headline]:
 
 def condensing_headlines(summary: dict[str, Any]) -> list[Headline]:
     """For ``corelet condense``."""
-    size = f"from {summary['n_rows']:,}: {summary['reduction']:,.1f}× fewer, by {summary['method']}"
+    size = (
+        f"from {summary['n_rows']:,}: {summary['reduction']:,.1f}× fewer; method: "
+        f"{summary['method']}"
+    )
     lines = [*score_headlines(summary), ("Rows", f"{summary['n_condensed']:,}", size)]
     for key, name in (("random", "Random rows"), ("full_data", "Full data")):
         if figures := summary["baselines"].get(key):

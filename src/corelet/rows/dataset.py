@@ -154,6 +154,19 @@ class Dataset:
             class_weights=self.class_weights * factors,
         )
 
+    def without_empty_classes(self) -> "Dataset":
+        """With the classes that have no rows left out, and the rest numbered without gaps."""
+        present = self.class_counts > 0
+        if present.all():
+            return self
+        return replace(
+            self,
+            rows=self.rows.derive(partial(_renumber, numbers=np.cumsum(present) - 1)),
+            classes=self.classes[present],
+            class_counts=self.class_counts[present],
+            class_weights=self.class_weights[present],
+        )
+
     def merged(self) -> "Dataset":
         """In memory with equal rows merged, so that weights and repeats give the very same fit."""
         rows = distinct(self.rows.collect())
@@ -182,6 +195,10 @@ def _usable(block: Block) -> Block:
     if not block.weight.all():
         block = block[block.weight > 0]
     return replace(block, X=as_floats(block.X))
+
+
+def _renumber(block: Block, numbers: Array) -> Block:
+    return replace(block, y=numbers[block.y])
 
 
 def _reweight(block: Block, factors: Array) -> Block:

@@ -33,7 +33,9 @@ def memory_budget(memory: int | str | None) -> int:
         return free_memory() // 2
     size = re.fullmatch(r"(\d+(?:\.\d*)?)\s*([kmgt]?)(i?)b?", str(memory).strip().lower())
     if not size or not float(size[1]):
-        raise ValueError(f"memory must be a size such as '500MB' or '2GB', not {memory!r}.")
+        raise ValueError(
+            f"The memory budget must be a size such as '500MB' or '2GB', not {memory!r}."
+        )
     unit = 1024 ** list(_UNITS).index(size[2]) if size[3] else _UNITS[size[2]]
     return int(float(size[1]) * unit)
 
@@ -52,5 +54,5 @@ def require_memory(needed: float, budget: int, subject: str, remedy: str) -> Non
     if needed > budget:
         raise ValueError(
             f"{subject} would need about {format_size(needed)} of memory, and the budget is "
-            f"{format_size(budget)}. {remedy}, or raise memory."
+            f"{format_size(budget)}. {remedy}, or raise the budget (max_memory, --memory)."
         )

@@ -63,7 +63,7 @@ def sweep(
             if lower_rate[k] - fitted[k] < best_down:
                 down, best_down = k, lower_rate[k] - fitted[k]
         if paired:
-            bounded = np.isfinite(best_up + best_down)
+            bounded = best_up + best_down < np.inf
             intercept = (best_down - best_up) / 2 if bounded else sign[0] * loss.low
         if (best_up + best_down if paired else min(best_up, best_down)) >= -tol:
             return True, intercept

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from corelet._compile import compiled
+from corelet._compile import compiled, prefetch
 from corelet._types import Array, Progress, silent
 from corelet.kernels import Basis, Kernel, nearest_point, self_similarity
 from corelet.losses import Loss, evaluate, signs
@@ -102,7 +102,11 @@ def _take_steps(
         (coef * gram_drift).sum(),
     )
     scale, pull, keep = 1.0, 0.0, 1 - step
-    for i in order:
+    for at, i in enumerate(order):
+        # The processor cannot guess a random walk, but the draws are known.
+        ahead = values[order[min(at + 2, len(order) - 1)]]
+        for j in range(0, len(ahead), 64 // ahead.itemsize):
+            prefetch(ahead, j)
         row, c = values[i], cell[i]
         on_coef = on_drift = on_snapshot = 0.0
         for j in range(len(coef)):
@@ -201,6 +205,11 @@ def _snapshot_sums(block: Block, coef: Array, problem: Problem) -> tuple[float, 
     return problem.C * float(block.weight @ value.sum(axis=1)), problem.C * gradient.T
 
 
+def take_snapshot(source: KernelRows, coef: Array, problem: Problem) -> tuple[float, Array]:
+    """The total loss, and the drift that every step of the next epoch shares."""
+    return source.laid_out.sum(partial(_snapshot_sums, coef=coef, problem=problem))
+
+
 def run_epoch(
     source: KernelRows,
     gram: Array,
@@ -267,10 +276,13 @@ def solve_csvrg(
     coef = np.zeros((len(problem.heads), len(basis))) if start is None else start[:, :-1].copy()
     objectives: list[float] = []
     while True:
-        loss, drift = source.laid_out.sum(partial(_snapshot_sums, coef=coef, problem=problem))
+        loss, drift = take_snapshot(source, coef, problem)
         objectives.append(float(((coef @ gram) * coef).sum() / 2 + loss))
         changes = np.abs(np.diff(objectives[-1 - _CALM_EPOCHS :]))
         converged = len(changes) == _CALM_EPOCHS and changes.max() <= tol * objectives[-1]
+        # Steps too small to have left the start hold the objective still as well.
+        travelled = len(objectives) * schedule.epoch_length * schedule.step(0) >= 1
+        converged &= travelled or start is not None or objectives[-1] < 0.95 * objectives[0]
         if converged or len(objectives) > max_iter:
             intercept = constant * coef.sum(axis=1)
             return Solution(np.column_stack([coef, intercept]), objectives[1:], bool(converged))

@@ -35,7 +35,7 @@ def certify(run: Run, population: risk.Population | None, confidence: float) -> 
     failing = [name for name, margin in margins.items() if margin < 1]
     certificate: dict[str, Any] = {
         "confidence": confidence,
-        "C": C,
+        "C_kappa": C,
         "estimated": estimated,
         "assumptions": {name: {"margin": m, "holds": m >= 1} for name, m in margins.items()},
         "notes": [],

@@ -96,6 +96,7 @@ def certify(
     )
     step = schedule.step(0)
     norms = squared_norms_in_feature_space(model.basis.precise(), model.coef[:, :-1])
+    norms += model.coef[:, -1] ** 2 * (solver == "csvrg")  # There the intercept is a feature.
     certificate: dict[str, Any] = {
         "lambda": schedule.strength,
         "H": H,
@@ -113,8 +114,8 @@ def certify(
     notes = certificate["notes"]
     if solver != "csvrg":
         notes.append(
-            "The fit used solver='auto', which has no such bias. These figures describe "
-            "Coreset SVRG on its core points."
+            "These figures describe Coreset SVRG on the same core points. This fit used "
+            "solver='auto', which makes no approximation error."
         )
     if not model.kernel.isotropic:
         notes.append(

@@ -120,7 +120,7 @@ def direction_risk(ratio: float, population: Population, *, sharper: bool) -> fl
 
 
 def pair_ratios(errors: Array, population: Population) -> tuple[Array, Array]:
-    """For each pair of classes, the gap between their means, and that over their samples' errors."""
+    """For each pair of classes, the gap between the means, and that over the samples' errors."""
     gaps = np.linalg.norm(population.means[:, None] - population.means, axis=2)
     return gaps, gaps / np.maximum(errors[:, None] + errors, 1e-150)
 

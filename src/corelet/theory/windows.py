@@ -50,8 +50,8 @@ class Run:
         """``1 - 2 * eta_S``, the share of a sample that an active step keeps."""
         return 1 - 2 * self.rates.sample_step
 
-    def window(self, start: float, limit: float) -> int:
-        """The leading steps in which a margin from ``start`` towards ``limit / alpha`` is under 1."""
+    def window(self, start: Array | float, limit: Array | float) -> int:
+        """For how many steps a margin from ``start`` towards ``limit / alpha`` stays under 1."""
         decay = (1 - self.rates.weight_step * self.rates.alpha) ** np.arange(self.n_steps)
         return int(_leading(decay * start + (1 - decay) * limit / self.rates.alpha < 1, axis=0))
 
@@ -111,7 +111,6 @@ def coarse_windows(run: Run, extremes: Extremes, *, printed: bool = False) -> Wi
     if not printed:
         return _spread(run, rows, run.window(max(head_sample, head_row), max(row_sample, row_row)))
     keep, steps = run.keep, np.arange(run.n_steps)
-    decay = (1 - run.rates.weight_step * run.rates.alpha) ** steps
     start_share, gathered, samples = 1.0, 0.0, []
     for _ in run.heads:
         mass = (1 - keep**run.n_steps) * gathered + 1 - keep**steps
@@ -119,7 +118,7 @@ def coarse_windows(run: Run, extremes: Extremes, *, printed: bool = False) -> Wi
             start_share * head_sample + mass * head_row,
             start_share * row_sample + mass * row_row,
         )
-        samples.append(int(_leading(decay * start + (1 - decay) * limit / run.rates.alpha < 1, 0)))
+        samples.append(run.window(start, limit))
         start_share *= keep ** samples[-1]
         gathered = gathered * keep ** samples[-1] + 1
     return _spread(run, rows, np.array(samples)[:, None])

@@ -26,7 +26,7 @@ _SAMPLE_ROWS = 200
 def _first_rows(text: str, separator: str, quoted: bool) -> tuple[list[list[str]], list[int]]:
     """The first rows, and the number of lines that end with each."""
     csv.field_size_limit(limits.MAX_LINE_BYTES)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True
     )
@@ -66,8 +66,12 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """Every cell stays text: what it means is decided later, from the whole column."""
     chunks = text_chunks(path, options, quoted=True)
     text, separator = next(chunks, ""), options.separator
-    if "\0" in text[:10_000]:
-        raise ValueError(f"{path.name} is neither text nor a format that corelet reads.")
+    if (nul := text.find("\0", 0, 10_000)) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise ValueError(
+            f"{path.name} has a NUL byte on line {line}, so it is neither text nor a format "
+            "that corelet reads."
+        )
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to name the separator.
         text, separator = text[declared.end() :], separator or declared[1]
     separator = separator or _guess_separator(text[: 4 << 20])
@@ -77,27 +81,26 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Batch]:
     n_lines = ends[layout.n_skipped]
     body = "".join(text.split("\n", n_lines)[n_lines:])
     n_lines += bool(declared)
-    # Only where the point is not the custom does "1.234" need asking about.
-    likely = Style(None if separator == ";" else ".")
     for chunk in chain([body], chunks):
         frame = _parse(chunk, layout.names, separator, quoted, n_lines, options)
         n_lines += chunk.count("\n")
-        has_comma = (separator != "," and "," in chunk) or (
-            '"' in chunk and re.search(r'"[^",]*\d,\d{3}[^",]*"', chunk)
-        )
-        yield Batch(
-            frame,
-            layout.has_header,
-            likely_style=Style() if has_comma and _has_grouping(frame) else likely,
-        )
+        likely = Style(None if _may_group_digits(frame, chunk, separator) else ".")
+        yield Batch(layout.trim(frame), layout.has_header, separator, likely_style=likely)
 
 
-def _has_grouping(frame: pl.DataFrame) -> bool:
-    return bool(
-        frame.select(
-            pl.any_horizontal(pl.all().str.contains(r"^\W*\d{1,3},\d{3}\W*$")).any()
-        ).item()
-    )
+def _may_group_digits(frame: pl.DataFrame, text: str, separator: str) -> bool:
+    """Whether a mark before three digits could be for thousands, if nothing else shows."""
+    if separator == ";":
+        return True
+    if separator == "," and '"' not in text:
+        return False
+
+    def has(pattern: str) -> pl.Expr:
+        return pl.all().str.contains(rf"^\W*{pattern}\W*$").any()
+
+    # A point is decimal by custom, unless 1.250 stands beside 750.
+    doubtful = has(r"\d{1,3},\d{3}") | (has(r"\d{1,3}\.\d{3}") & has(r"\d{3}") & (separator != ","))
+    return any(frame.select(doubtful).row(0))
 
 
 def _parse(
@@ -142,7 +145,7 @@ def _parse(
                 f"{row.expected_columns}: "
                 f"{row.text[:60]!r}. Mend it, or check --sep and --skip-rows."
             )
-    frame = without_empty_rows(pl.DataFrame(table))
+    frame = without_empty_rows(pl.DataFrame(table), options)
     return (
         pl.DataFrame([unguard(cells) for cells in frame.iter_columns()]) if "'" in text else frame
     )

@@ -24,6 +24,16 @@ class Layout:
     n_skipped: int
     names: list[str]
     has_header: bool
+    # Whether every row ends with a separator, which makes a last column of nothing.
+    is_padded: bool
+
+    def trim(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The table without that last column."""
+        if not self.is_padded:
+            return frame
+        if (frame[self.names[-1]].str.strip_chars() != "").any():
+            raise ValueError("The last column has no name, and is empty at first. Give it a name.")
+        return frame.drop(self.names[-1])
 
 
 def usual_width(rows: list[list[str]]) -> int:
@@ -44,6 +54,8 @@ def find_layout(rows: list[list[str]], options: ReadOptions) -> Layout:
         if not filled[at] or options.skip_rows is not None:
             return not filled[at]
         sparse = filled[at] < usual_fill[0] / 2 or filled[at] == 1 < usual_fill[0]
+        if filled[at] == 1 and usual_fill[0] > 3:
+            return True
         # A first row of data may have gaps too, but then no header follows it.
         return len(rows[at]) < width - 1 or (
             sparse and (len(rows[at]) < width or _header_follows(rows[at + 1 :], width, options))
@@ -63,9 +75,9 @@ def find_layout(rows: list[list[str]], options: ReadOptions) -> Layout:
     has_header = (
         _is_header(first[:width], body, options) if options.header is None else options.header
     )
-    return Layout(
-        start + has_header, _unique_names(first[:width] if has_header else [""] * width), has_header
-    )
+    names = _unique_names(first[:width] if has_header else [""] * width)
+    is_padded = width > 1 and len(body) > 1 and not any(row[-1].strip() for row in [first, *body])
+    return Layout(start + has_header, names, has_header, is_padded)
 
 
 def _header_follows(rows: list[list[str]], width: int, options: ReadOptions) -> bool:
@@ -132,9 +144,12 @@ def unguard(cells: pl.Series) -> pl.Series:
     return cells.str.replace(rf"^'('*{FORMULA_START})", "${1}")
 
 
-def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+def without_empty_rows(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     """The rows that hold anything."""
     blank = pl.all().str.strip_chars().fill_null("") == ""
     if not frame.select(frame.columns[0]).select(blank).to_series().any():
         return frame
-    return frame.filter(~pl.all_horizontal(blank))
+    filled = frame.filter(~pl.all_horizontal(blank))
+    if filled.height < frame.height:
+        options.notify("Rows whose cells are all empty are skipped.")
+    return filled

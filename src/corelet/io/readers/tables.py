@@ -83,4 +83,6 @@ def read_workbook(path: Path, options: ReadOptions) -> Iterator[Batch]:
     grid = sheet.to_polars().cast(pl.String).fill_null("")
     layout = find_layout([list(row) for row in grid.head(200).iter_rows()], options)
     grid.columns = layout.names
-    yield Batch(without_empty_rows(grid[layout.n_skipped :]), layout.has_header)
+    yield Batch(
+        layout.trim(without_empty_rows(grid[layout.n_skipped :], options)), layout.has_header
+    )
