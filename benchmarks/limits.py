@@ -14,7 +14,6 @@ from sklearn.svm import SVC
 from tasks import arguments, load_task, print_header, print_machine, print_row, timed
 
 from corelet import CoresetSVC, GradientMatching
-from corelet._compile import compiled
 from corelet.kernels import Basis, Kernel
 from corelet.losses import squared_hinge
 from corelet.rows import Dataset, from_arrays, parallel_map, use_threads
@@ -31,15 +30,11 @@ def best(function, repeats=5):
     return min(timed(function)[1] for _ in range(repeats))
 
 
-@compiled
-def read_all(matrix):
-    """The quickest plain read: four streams at once."""
-    quarter = matrix.size // 4
-    a, b, c, d = matrix.ravel()[: 4 * quarter].reshape(4, quarter)
-    total = np.float32(0)
-    for j in range(quarter):
-        total += a[j] + b[j] + c[j] + d[j]
-    return total
+def reading_time(blocks):
+    """The quicker of two plain reads, by BLAS and by NumPy, on the threads in force."""
+    ones = np.ones(blocks[0].shape[1], np.float32)
+    reads = (lambda block: block @ ones), np.max
+    return min(best(lambda read=read: parallel_map(read, blocks), 20) for read in reads)
 
 
 def hot_loops(options):
@@ -79,7 +74,7 @@ def hot_loops(options):
             list(design.features.map(lambda block: block.X)),
             4e-9 * data.n_rows * len(model.basis),
         )
-        bandwidth = gigabytes / best(lambda: parallel_map(read_all, blocks), 20)
+        bandwidth = gigabytes / reading_time(blocks)
         rate = gigabytes / best(lambda: evaluate(design, problem, model.coef), 20)
         print_row(
             "A solver pass, 49,990 × 2,000 cached",
@@ -115,7 +110,7 @@ def hot_loops(options):
             )
 
         table = source.laid_out.collect().X
-        seconds, reading = best(epoch, 20), 2 * best(lambda: read_all(table), 20)
+        seconds, reading = best(epoch, 20), 2 * reading_time([table])
     print_row(
         "A CSVRG epoch, 49,990 × 500 cached",
         f"{1e3 * seconds:.1f} ms",

@@ -283,3 +283,11 @@ def test_a_title_above_no_header_and_a_trailing_separator(tmp_path):
     np.testing.assert_array_equal(
         read(tmp_path, "Report,,,,,,,\n" + body, "-1")[0].X, read(tmp_path, CLEAN)[0].X
     )
+
+
+def test_a_table_of_pixels_shares_one_scale(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, np.arange(4, 260, 4), (40, 64))
+    table = pd.DataFrame(pixels).add_prefix("p").assign(plan=["a", "b"] * 20)
+    np.testing.assert_allclose(
+        read(tmp_path, table.to_csv(index=False))[0].X, pixels / pixels.max(), atol=1e-7
+    )

@@ -13,7 +13,7 @@ from scipy import sparse
 from corelet._types import Progress
 from corelet.io import limits
 from corelet.io.batch import Batch
-from corelet.io.columns import Notify
+from corelet.io.columns import Notify, Number
 from corelet.io.encoding import Encoding, MatrixEncoding, TableEncoding, find_column, resolve_column
 from corelet.io.inference import infer_column, report_merges
 from corelet.io.options import ColumnChoices
@@ -26,6 +26,9 @@ from corelet.rows.dataset import Moments, as_floats, moments
 # Columns are judged on a uniform sample of about this many cells, and at least this many rows.
 _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 3_000_000, 2000
 _USUAL_LABELS = ("label", "class", "target", "y")
+# Rows of this many bytes are taken for pixels. Those share one scale, or a rim that is nearly
+# always black would be blown up.
+_LEAST_PIXELS = 64
 _TOTALS = ("total", "totals", "grand total", "sum")
 _PARSED_FORMATS = ("csv", "jsonl", "svmlight", "xlsx", "images")
 
@@ -131,10 +134,7 @@ def _vocabulary(spellings: Counter[str], label: str | None, notify: Notify) -> V
     if lone := [
         level for level in labels.levels if spellings[level] == 1 and n_labelled > 10 * n_classes
     ]:
-        notify(
-            f"Only one row has the label {quote_some(lone)}. Is it a typing error or a row "
-            "of totals?"
-        )
+        notify(f"Only one row has the label {quote_some(lone)}. Is it a typing error?")
     return labels
 
 
@@ -225,8 +225,24 @@ class _TableStudy:
                 "No column is left to learn from. Check --sep, --label and --drop; free "
                 "text must be turned into numbers first."
             )
+        if choices.scale and (peak := _pixel_peak(sample, encoding)):
+            pixels = (
+                replace(c, offset=0.0, scale=peak)
+                for c in encoding.columns
+                if isinstance(c, Number)
+            )
+            encoding = replace(encoding, columns=tuple(pixels))
         limits.require_within(encoding.n_features, limits.MAX_FEATURES, "Encoded features")
         return replace(encoding, style=style, separator=first.separator)
+
+
+def _pixel_peak(sample: pl.DataFrame, encoding: TableEncoding) -> float | None:
+    """The largest value of a table that is a picture in each row: many columns, all of bytes."""
+    whole = [c.name for c in encoding.columns if type(c) is Number and c.decimals == 0]
+    if len(whole) < max(len(encoding.columns), _LEAST_PIXELS):
+        return None
+    values = sample.select(whole).cast(pl.Float32, strict=False).to_numpy()
+    return float(values.max()) if values.min() >= 0 and values.max() <= 255 else None
 
 
 class _MatrixStudy:
@@ -272,8 +288,7 @@ class _MatrixStudy:
             )
         shape, spread = first.row_shape or columns.mean.shape, np.sqrt(columns.variance)
         offset, scale = np.zeros(len(spread)), np.ones(len(spread))
-        # Pixels share one scale, or a rim that is nearly always black would be blown up.
-        is_pixels = len(shape) > 1 or (first.X.dtype == np.uint8 and len(spread) >= 64)
+        is_pixels = len(shape) > 1 or (first.X.dtype == np.uint8 and len(spread) >= _LEAST_PIXELS)
         if self._scale and is_pixels:
             scale *= max(columns.high.max(), -columns.low.min()) or 1
         elif self._scale:

@@ -25,7 +25,7 @@ class Search:
         self.position, self.value, self.gradient = position.copy(), value, gradient
         self.direction = np.zeros_like(position)
         self.step = np.ones(len(position))
-        self.last_gain = np.zeros(len(position))
+        self.last_gain = np.full(len(position), np.inf)  # So that each takes one step at least.
         self._pairs: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
 
     @property

@@ -92,7 +92,6 @@ class _Descent:
             floor = 1e-9 * search.value.max() + 1e-20
             which = which[gain[which] > tol * np.maximum(search.value[which], floor)]
             if not len(which) or len(self.objectives) >= self.max_iter:
-                self.objectives = self.objectives or [float(search.value.sum())]
                 return search.position, not len(which)
 
             value, gradient, sums = evaluate(self.design, problem, search.trial(which), which)

@@ -11,7 +11,7 @@ from corelet._compile import compiled, prefetch
 from corelet._types import Array, Progress, silent
 from corelet.kernels import Basis, Kernel, nearest_point, self_similarity
 from corelet.losses import Loss, evaluate, signs
-from corelet.rows import Block, Dataset, LocalRows, Rows, block_slices, group_sums, parallel_map
+from corelet.rows import Block, Dataset, LocalRows, Rows, block_slices, parallel_map
 from corelet.solvers.objective import Problem, Solution
 
 # The theorem's epoch of 128 L steps is cut to the number of rows, but not below this.
@@ -93,26 +93,32 @@ def _take_steps(
     """
     gram_drift, gram_coef = np.zeros_like(drift), np.zeros_like(drift)
     for j in range(len(coef)):
+        gram_row, with_drift, with_coef = gram[j], 0.0, 0.0
         for k in range(len(coef)):
-            gram_drift[j] += gram[j, k] * drift[k]
-            gram_coef[j] += gram[j, k] * coef[k]
-    drift_norm, norm, overlap = (
-        (drift * gram_drift).sum(),
-        (coef * gram_coef).sum(),
-        (coef * gram_drift).sum(),
-    )
+            with_drift += gram_row[k] * drift[k]
+            with_coef += gram_row[k] * coef[k]
+        gram_drift[j], gram_coef[j] = with_drift, with_coef
+    drift_norm, overlap = (drift * gram_drift).sum(), (coef * gram_drift).sum()
+    norm = (coef * gram_coef).sum()
+    # These two never change, so they lose nothing in the precision of the kernel values.
+    real = values.dtype.type
+    narrow_drift, narrow_snapshot = drift.astype(real), snapshot.astype(real)
     scale, pull, keep = 1.0, 0.0, 1 - step
     for at, i in enumerate(order):
         # The processor cannot guess a random walk, but the draws are known.
-        ahead = values[order[min(at + 2, len(order) - 1)]]
+        upcoming = order[min(at + 2, len(order) - 1)]
+        ahead = values[upcoming]
         for j in range(0, len(ahead), 64 // ahead.itemsize):
             prefetch(ahead, j)
+        prefetch(sign, upcoming)
+        prefetch(price, upcoming)
+        prefetch(cell, upcoming)
         row, c = values[i], cell[i]
-        on_coef = on_drift = on_snapshot = 0.0
+        on_coef, on_drift, on_snapshot = 0.0, real(0), real(0)
         for j in range(len(coef)):
             on_coef += row[j] * coef[j]
-            on_drift += row[j] * drift[j]
-            on_snapshot += row[j] * snapshot[j]
+            on_drift += row[j] * narrow_drift[j]
+            on_snapshot += row[j] * narrow_snapshot[j]
         slope = evaluate(loss, sign[i] * (scale * on_coef + pull * on_drift))[1]
         kick = step * price[i] * sign[i] * (slope - evaluate(loss, sign[i] * on_snapshot)[1])
 
@@ -201,8 +207,9 @@ def _snapshot_sums(block: Block, coef: Array, problem: Problem) -> tuple[float, 
     """The loss, and its gradient with each row's direction moved to its core point."""
     sign = signs(block.y, problem.heads)
     value, slope, _ = problem.loss.at(sign * (block.X @ coef.T.astype(block.X.dtype)))
-    gradient = group_sums(sign * slope, block.state, block.weight, coef.shape[1])
-    return problem.C * float(block.weight @ value.sum(axis=1)), problem.C * gradient.T
+    pulls = (sign * slope).T * block.weight
+    gradient = np.array([np.bincount(block.state, pull, coef.shape[1]) for pull in pulls])
+    return problem.C * float(block.weight @ value.sum(axis=1)), problem.C * gradient
 
 
 def take_snapshot(source: KernelRows, coef: Array, problem: Problem) -> tuple[float, Array]:
