@@ -16,7 +16,7 @@ from corelet.experiments import kmnist, synthetic
 from corelet.report.figures import canvas, log_axis, render
 
 REFINED = {"ijcnn1": 30, "fashion": 100, "mnist": 100}
-SIZES = (30, 100, 300, 1000)
+SIZES = (30, 100, 300)
 LENGTHS = (1, 2, 3, 5, 7, 10, 15, 20, 30)
 
 
@@ -66,10 +66,10 @@ def figure(options):
                 make_pipeline(
                     Nystroem(gamma=task.gamma, n_components=m, random_state=0), LinearSVC(C=task.C)
                 )
-                for m in SIZES[:-1]
+                for m in SIZES
             ]
             axes.plot(
-                SIZES[:-1],
+                SIZES,
                 [100 * p.fit(task.X, task.y).score(task.X_test, task.y_test) for p in pipelines],
                 "o-",
                 ms=4,

@@ -149,10 +149,10 @@ def workers(options):
     )
     reference = {}
     for n_workers, n_rows, kill in (
-        (1, 6_000_000, False),
-        (2, 6_000_000, False),
-        (2, 6_000_000, True),
-        (2, 600_000, False),
+        (1, 4_000_000, False),
+        (2, 4_000_000, False),
+        (2, 4_000_000, True),
+        (2, 400_000, False),
     ):
         with (
             LocalCluster(
@@ -166,7 +166,7 @@ def workers(options):
             )  # Workers load their code.
             if kill:
                 threading.Timer(
-                    10, os.kill, [min(client.run(os.getpid).values()), signal.SIGKILL]
+                    6, os.kill, [min(client.run(os.getpid).values()), signal.SIGKILL]
                 ).start()
             seconds = timed(model.fit, *chunked(n_rows))[1]
             same = np.array_equal(reference.setdefault(n_rows, model.dual_coef_), model.dual_coef_)

@@ -25,8 +25,10 @@ _SOFTNESS = 0.1
 # A doubling pays if it cuts the held-out error by 0.3 points, or by a quarter.
 _LEAST_GAIN, _LEAST_SHARE = 0.003, 0.25
 # A doubling's cost grows with the size. The next is the last unless the gain keeps up.
-_GAIN_PER_POINT = 0.01 / 512
-# Below this size stages are cheap, so one flat doubling is not yet taken for the end.
+_GAIN_PER_POINT = 0.007 / 1024
+# It is also the last if one more would pass this share of the rows, where exact solvers catch up.
+_MAX_SHARE = 0.2
+# Below this size stages are cheap, so the last two doublings are judged together.
 _PATIENT_SIZE = 1024
 
 
@@ -82,7 +84,9 @@ def grow(
         pull, n_pulling, errors = graded.sum(partial(_tally, n_classes=problem.n_classes))
         if auto:
             stages.append(Stage(len(design.basis), *(errors[1:] / max(errors[0], 1e-300))))
-            limit = min(limit, _worthwhile_size(stages, target) or limit)
+            limit = min(limit, _worthwhile_size(stages, target, design.n_rows) or limit)
+        if limit <= target:
+            break
         target = min(2 * target, limit)
         budget = share_out(target - len(design.basis), pull, n_pulling)
         if not budget.any():
@@ -94,16 +98,17 @@ def grow(
     return design, coef, stages
 
 
-def _worthwhile_size(stages: list[Stage], size: int) -> int | None:
+def _worthwhile_size(stages: list[Stage], size: int, n_rows: int) -> int | None:
     """The size to stop at, once the gains of the latest doublings foretell it."""
     n_doublings = 2 if size < _PATIENT_SIZE else 1
     if len(stages) <= n_doublings:
         return None
     errors = np.array([stage.soft_error for stage in stages[-1 - n_doublings :]])
     gains = -np.diff(errors)
-    if (gains <= np.clip(_LEAST_SHARE * errors[:-1], _LEAST_GAIN / 10, _LEAST_GAIN)).all():
+    if gains.mean() <= np.clip(_LEAST_SHARE * errors[0], _LEAST_GAIN / 10, _LEAST_GAIN):
         return size
-    return 2 * size if size >= _PATIENT_SIZE and gains[-1] < size * _GAIN_PER_POINT else None
+    is_last = gains[-1] < size * _GAIN_PER_POINT or 4 * size > _MAX_SHARE * n_rows
+    return 2 * size if size >= _PATIENT_SIZE and is_last else None
 
 
 def held_out_error(design: Design, problem: Problem, coef: Array, share: float, seed: int) -> float:

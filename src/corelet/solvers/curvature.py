@@ -21,6 +21,9 @@ _PASS_COST = 8
 _MAX_PASSES = 10
 _MAX_BYTES = 100e6
 _CHUNK = 2048
+# Up to this many points a Hessian costs too little to economise on.
+_SMALL_SIZE = 256
+_INDEPENDENT = 0.012
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def precondition(
     affordable = min(pass_cost / n_points**2, _MAX_BYTES / 8 / n_points) / len(which)
     size = max(_ROWS_PER_POINT * n_points, _MIN_SAMPLE, affordable)
     costs = (np.minimum(n_curved, size) + n_points) * n_points**2 / 2 / pass_cost
-    too_dear = costs.sum() > _MAX_PASSES and n_points > 256
+    too_dear = costs.sum() > _MAX_PASSES and n_points > _SMALL_SIZE
     if too_dear or 8 * len(which) * n_points**2 > _MAX_BYTES:
         n_curved, costs = n_curved.sum(keepdims=True), costs.max(keepdims=True)
     chance = size / n_curved * (design.n_rows / design.n_probe_rows)
@@ -59,7 +62,13 @@ def precondition(
         _curved_rows, coef=coef[which], heads=problem.heads[which], loss=problem.loss, chance=chance
     )
     factors = design.probe.derive(choose).apply(
-        partial(_factorise, gram=design.gram, C=problem.C, fit_intercept=problem.fit_intercept)
+        partial(
+            _factorise,
+            gram=design.gram,
+            C=problem.C,
+            fit_intercept=problem.fit_intercept,
+            dtype=_product_type(design),
+        )
     )
     return Preconditioner(dict(zip(which.tolist(), factors, strict=False)), 4 + 3 * costs.sum())
 
@@ -81,19 +90,40 @@ def _curved_rows(block: Block, coef: Array, heads: Array, loss: Loss, chance: Ar
     return Block(block.X[kept], block.y[kept], weight[kept], block.index[kept])
 
 
-def _factorise(sample: Block, gram: Array, C: float, fit_intercept: bool) -> list[Array]:
+def _product_type(design: Design) -> np.dtype:
+    """float32 if the points are far from collinear; otherwise its rounding would hide curvature."""
+    gram = design.gram
+    if design.basis.dtype != np.float32 or len(gram) <= _SMALL_SIZE:
+        return np.dtype(np.float64)
+    # For a few points, the share of their length that their nearest neighbours cannot explain.
+    near = np.argsort(-gram[:: len(gram) // 16], axis=1)[:, :128]
+    unexplained = 1 / np.linalg.inv(gram[near[:, :, None], near[:, None]])[:, 0, 0]
+    return np.dtype(np.float32 if np.quantile(unexplained, 0.25) > _INDEPENDENT else np.float64)
+
+
+def _factorise(
+    sample: Block, gram: Array, C: float, fit_intercept: bool, dtype: np.dtype
+) -> list[Array]:
+    # Products of deviations from a typical row lose far fewer digits; its own part is added
+    # exactly.
+    typical = sample.X[:200].sum(axis=0, dtype=dtype) / np.clip(len(sample), 1, 200).astype(dtype)
+
     def factor(weight: Array) -> Array:
-        curved = np.flatnonzero(weight)
+        curved, total = np.flatnonzero(weight), C * weight.sum()
         hessian = np.zeros((len(gram) + 1, len(gram) + 1))
-        hessian[:-1, :-1] = gram
-        hessian[-1, -1] = 0.0 if fit_intercept and len(curved) else 1.0
         for start in range(0, len(curved), _CHUNK):
             rows = curved[start : start + _CHUNK]
-            # Kernel columns are nearly collinear, which float32 products would not survive.
-            scaled, root = np.empty((len(rows), len(hessian))), np.sqrt(C * weight[rows])
-            np.multiply(sample.X[rows], root[:, None], out=scaled[:, :-1])
-            scaled[:, -1] = root * fit_intercept
+            scaled = np.ones((len(rows), len(hessian)), dtype)
+            np.subtract(sample.X[rows], typical, out=scaled[:, :-1])
+            scaled *= np.sqrt(C * weight[rows]).astype(dtype)[:, None]
             add_lower_gram(hessian, scaled)
+        centre = typical.astype(float)
+        shift = hessian[-1, :-1] + total / 2 * centre
+        hessian[:-1, :-1] += gram
+        hessian[:-1, :-1] += np.array([shift, centre]).T @ np.array([centre, shift])
+        hessian[-1] = np.append(hessian[-1, :-1] + total * centre, total)
+        if not (fit_intercept and total):
+            hessian[-1, :-1], hessian[-1, -1] = 0, 1
         return inverse_cholesky(hessian)
 
     return parallel_map(factor, list(sample.weight.T))
