@@ -143,51 +143,40 @@ def chunked(n_rows):
     return X, da.concatenate([da.from_delayed(part[1], (n_rows // 8,), np.int8) for part in parts])
 
 
+def pass_cost(model, n_rows):
+    """The median seconds and kilobytes of a solver pass."""
+    data = Dataset.scan(*from_dask(*chunked(n_rows), None))
+    design = Design.build(data.rows, n_rows, model._expansion.basis, 0)
+    problem, costs = Problem(model._loss(), 1.0, 2), []
+    for _ in range(3):
+        before = bytes_sent()
+        seconds = timed(evaluate, design, problem, model._expansion.coef)[1]
+        costs.append((seconds, (bytes_sent() - before) / 1e3))
+    seconds, sent = np.median(costs, axis=0)
+    return f"{seconds:.2f}", f"{sent:.0f}"
+
+
 def workers(options):
-    print_header(
-        "Workers", "Rows", "Fit, s", "Passes", "One pass, s", "Sent in a pass, kB", "Same model"
-    )
+    print_header("Workers", "Rows", "Fit, s", "Same model", "One pass, s", "Sent in a pass, kB")
     reference = {}
-    for n_workers, n_rows, kill in (
-        (1, 4_000_000, False),
-        (2, 4_000_000, False),
-        (2, 4_000_000, True),
-        (2, 400_000, False),
-    ):
-        with (
-            LocalCluster(
-                n_workers=n_workers, threads_per_worker=1, silence_logs=50, **LOOPBACK
-            ) as cluster,
-            Client(cluster) as client,
-        ):
+    large, small = 12_000_000, 1_200_000
+    for n_workers, n_rows, kill in ((1, large, 0), (2, large, 0), (2, small, 0), (2, small, 1)):
+        settings = {"n_workers": n_workers, "threads_per_worker": 1, "silence_logs": 50}
+        with LocalCluster(**settings, **LOOPBACK) as cluster, Client(cluster) as client:
             model = CoresetSVC(n_core=500, max_memory="1GB", random_state=0)
-            copy.deepcopy(model).set_params(n_core=20).fit(
-                *chunked(40_000)
-            )  # Workers load their code.
+            copy.deepcopy(model).set_params(n_core=20).fit(*chunked(40_000))  # Loads the code.
             if kill:
-                threading.Timer(
-                    6, os.kill, [min(client.run(os.getpid).values()), signal.SIGKILL]
-                ).start()
+                victim = min(client.run(os.getpid).values())
+                threading.Timer(2, os.kill, [victim, signal.SIGKILL]).start()
             seconds = timed(model.fit, *chunked(n_rows))[1]
-            same = np.array_equal(reference.setdefault(n_rows, model.dual_coef_), model.dual_coef_)
-            data = Dataset.scan(*from_dask(*chunked(n_rows), None))
-            design, before = (
-                Design.build(data.rows, n_rows, model._expansion.basis, 0),
-                bytes_sent(),
-            )
-            one_pass = timed(
-                evaluate, design, Problem(model._loss(), 1.0, 2), model._expansion.coef
-            )[1]
-            sent = (bytes_sent() - before) / 1e3
-            compared = ("yes" if same else "no") if n_workers > 1 and n_rows > 1e6 else ""
+            earlier = reference.setdefault(n_rows, model)
+            same = np.array_equal(earlier.dual_coef_, model.dual_coef_)
             print_row(
                 f"{n_workers}{', one killed' * kill}",
                 f"{n_rows:,}",
                 f"{seconds:.1f}",
-                model.n_iter_ + 1,
-                f"{one_pass:.2f}",
-                f"{sent:.0f}",
-                compared,
+                "" if earlier is model else "yes" if same else "no",
+                *(("", "") if kill or n_workers == 1 else pass_cost(model, n_rows)),
             )
 
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from threadpoolctl import threadpool_info
 
+from corelet._progress import progress_bar
 from corelet.cover.kmeans import share_out
 from corelet.rows import Block, Dataset, dense, from_arrays, parallel_map, use_threads
 from corelet.rows.disk import Spool
@@ -84,3 +87,10 @@ def test_memory_sizes_and_container_limit(tmp_path):
     ):
         (tmp_path / f"memory.{name}").write_text(text)
     assert free_memory(tmp_path) == 1300
+
+
+def test_a_long_pass_shows_its_blocks(capsys):
+    rows = from_arrays(np.zeros((1_000_000, 1)), np.zeros(1_000_000, int))
+    with progress_bar(True):
+        assert rows.sum(len) == 1_000_000
+    assert re.search(r"Pass \d+ .* 246/246", capsys.readouterr().err)

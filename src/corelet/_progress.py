@@ -1,12 +1,24 @@
 """A progress bar on standard error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import count
 
 from corelet._types import Progress, silent
 
 _current: ContextVar[Progress | None] = ContextVar("progress", default=None)
+_pass_numbers = count(1)
+_LONG_PASS_BLOCKS = 200
+
+
+def long_pass(n_blocks: int) -> Callable[[int], None]:
+    """Takes the blocks done in a pass over many rows, and shows them on the bar if there is one."""
+    listen = _current.get()
+    if listen is None or n_blocks < _LONG_PASS_BLOCKS:
+        return lambda done: None
+    stage = f"Pass {next(_pass_numbers)} over the blocks of rows"
+    return lambda done: listen(stage, done, n_blocks)
 
 
 @contextmanager
@@ -38,8 +50,8 @@ def progress_bar(show: bool) -> Iterator[Progress]:
             for task in bar.task_ids:
                 bar.remove_task(task)
             bar.add_task(stage, total=total, count="")
-        count = f"{done:,}/{total:,}" if total else f"step {done:,}"
-        bar.update(bar.task_ids[0], completed=done, count=count)
+        shown = f"{done:,}/{total:,}" if total else f"step {done:,}"
+        bar.update(bar.task_ids[0], completed=done, count=shown)
 
     token = _current.set(listen)
     try:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,47 +20,51 @@ from corelet.training import Settings, is_exact, train
 # Every setting is tried on the first core set, and the finalists on the second.
 _SIZES = (256, 1024)
 _TOL, _MAX_ITER = 0.02, 60
+# A round goes through the folds until it has scored this many rows.
+_ENOUGH_ROWS = 5000
 
 Folds = Sequence[tuple[Array, Array]]
 
 
-def race(
-    rows: Block, classes: Array, folds: Folds, candidates: list[Settings]
-) -> tuple[Array, Array]:
-    """Each candidate's mean held-out accuracy, and the last size that it was tried at."""
-    budget, contenders = candidates[0].n_core, np.arange(len(candidates))
-    exact = is_exact(Dataset.scan(split(rows), classes), candidates[0])
-    sizes = (
-        [len(rows)]
-        if exact
-        else sorted({min(size, budget or size) for size in (max(s, len(classes)) for s in _SIZES)})
-    )
+class Standings(NamedTuple):
+    """By candidate: its accuracy, the size that gave it, and what the full model should reach."""
+
+    accuracy: Array
+    n_points: Array
+    projected: Array
+
+
+def race(rows: Block, classes: Array, folds: Folds, candidates: list[Settings]) -> Standings:
+    """Try every candidate on a small core set, and the finalists on a larger one."""
+    first, contenders = candidates[0], np.arange(len(candidates))
+    sizes = sorted({min(max(size, len(classes)), first.n_core or len(rows)) for size in _SIZES})
+    if is_exact(Dataset.scan(split(rows), classes), first):
+        sizes = [len(rows)]
+    n_scored = np.cumsum([len(rows.y[held]) for _, held in folds])
+    folds = folds[: int(np.searchsorted(n_scored, _ENOUGH_ROWS)) + 1]
     accuracy, reached = np.zeros(len(candidates)), np.zeros(len(candidates), int)
     leader = candidates[len(candidates) // 2]
     for size in sizes:
         entrants = [
-            replace(
-                candidates[at],
-                n_core=size,
-                refine=False,
-                solver="auto",
-                progress=silent,
-            )
+            replace(candidates[at], n_core=size, refine=False, solver="auto", progress=silent)
             for at in contenders
         ]
+        chooser = replace(entrants[0], kernel=leader.kernel, problem=leader.problem)
         by_fold = []
         for fold, (fitted, held) in enumerate(folds):
-            candidates[0].progress(f"Tuning on {size:,} points", fold, len(folds))
-            chooser = replace(entrants[0], kernel=leader.kernel, problem=leader.problem)
-            by_fold.append(
-                _score_fold(
-                    Dataset.scan(split(rows[fitted]), classes), rows[held], entrants, chooser
-                )
-            )
+            first.progress(f"Tuning on {size:,} points", fold, len(folds))
+            data = Dataset.scan(split(rows[fitted]), classes)
+            by_fold.append(_score_fold(data, rows[held], entrants, chooser))
+        earlier = accuracy.copy()
         accuracy[contenders], reached[contenders] = np.mean(by_fold, axis=0), size
         leader = candidates[contenders[accuracy[contenders].argmax()]]
         contenders = _finalists(candidates, accuracy, leader)
-    return accuracy, reached
+
+    projected = np.where(reached == sizes[-1], accuracy, np.nan)
+    if len(sizes) > 1 and sizes[-1] < (first.n_core or np.inf):
+        # Take what a core set costs to fall as one over its size, and extrapolate to no cost.
+        projected += np.maximum(accuracy - earlier, 0) / (sizes[-1] / sizes[0] - 1)
+    return Standings(accuracy, reached, projected)
 
 
 def _finalists(candidates: list[Settings], accuracy: Array, leader: Settings) -> Array:

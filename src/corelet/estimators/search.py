@@ -17,7 +17,7 @@ from corelet.estimators.machine import KernelMachine
 from corelet.rows import Block, Dataset
 from corelet.rows.block import stratified_folds
 from corelet.training import Settings
-from corelet.tuning import race
+from corelet.tuning import Standings, race
 
 _TUNABLE = {"C", "gamma", "theta", "mu"}
 _SAMPLE_ROWS = 60_000
@@ -28,6 +28,7 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     Every setting is tried on 256 core points and the finalists on 1,024; small data uses the exact
     machine. Within a fold, settings share core points and distances, and start from each other.
+    Folds are used in order until 5,000 rows have been scored.
 
     Parameters
     ----------
@@ -44,7 +45,8 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     ----------
     best_estimator_, best_params_, best_score_
     cv_results_ : dict
-        For each setting its "params", its "mean_test_score", and the "n_core" that gave the score.
+        For each setting its "params", its "mean_test_score", the "n_core" that gave the score, and
+        for the finalists the "projected_score" that decides among them.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -78,12 +80,17 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
                 data = data.sample(_SAMPLE_ROWS, candidates[0].memory / 8, candidates[0].seed)
             else:
                 cv = list(check_cv(cv, y, classifier=True).split(X, y))
-            accuracy, sizes = data.rows.apply(
+            accuracy, sizes, projected = data.rows.apply(
                 partial(_race, classes=data.classes, cv=cv, candidates=candidates)
             )
-            best = int(np.where(sizes == sizes.max(), accuracy, -1).argmax())
+            best = int(np.nanargmax(projected))
             model = clone(self.estimator).set_params(**grid[best]).fit(X, y, sample_weight)
-        self.cv_results_ = {"params": grid, "mean_test_score": accuracy, "n_core": sizes}
+        self.cv_results_ = {
+            "params": grid,
+            "mean_test_score": accuracy,
+            "n_core": sizes,
+            "projected_score": projected,
+        }
         self.best_estimator_, self.best_params_, self.best_score_ = (
             model,
             grid[best],
@@ -127,7 +134,7 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _race(rows: Block, classes: Array, cv: Any, candidates: list[Settings]) -> tuple[Array, Array]:
+def _race(rows: Block, classes: Array, cv: Any, candidates: list[Settings]) -> Standings:
     if isinstance(cv, Integral):
         if cv < 2:
             raise ValueError(f"cv must be at least 2, not {cv}.")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from corelet._progress import long_pass
 from corelet._types import Array, Matrix
 from corelet.rows.block import Block, join
 from corelet.rows.threads import n_threads, parallel_map
@@ -74,13 +75,18 @@ def add(left: Any, right: Any) -> Any:
 class LocalRows(Rows):
     """Rows that this process can reach. Each part loads one block, from memory or from disk."""
 
-    def __init__(self, parts: Sequence[Callable[[], Block]]) -> None:
-        self._parts = parts
+    def __init__(self, parts: Sequence[Callable[[], Block]], n_bytes: int = 0) -> None:
+        self._parts, self._n_bytes = parts, n_bytes
+
+    def __sizeof__(self) -> int:
+        """The memory that the parts hold. Dask would otherwise think them free to move."""
+        return self._n_bytes
 
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> "LocalRows":
         """The rows of blocks that are in memory."""
-        return cls([partial(_same, block) for block in blocks])
+        held = list(blocks)
+        return cls([partial(_same, block) for block in held], sum(b.n_bytes for b in held))
 
     def shares(self, count: int) -> list["LocalRows"]:
         """The rows cut into at most ``count`` runs of whole blocks."""
@@ -88,15 +94,16 @@ class LocalRows(Rows):
         return [LocalRows(self._parts[at : at + size]) for at in range(0, len(self._parts), size)]
 
     def map(self, function: Callable[[Block], R]) -> Iterator[R]:
-        window = _BLOCKS_PER_THREAD * n_threads()
+        window, report = _BLOCKS_PER_THREAD * n_threads(), long_pass(len(self._parts))
         for start in range(0, len(self._parts), window):
             parts = self._parts[start : start + window]
             yield from parallel_map(lambda load: function(load()), parts)
+            report(start + len(parts))
 
     def derive(self, function: Callable[[Block], Block], *, keep: bool = False) -> Rows:
         if keep:
             return LocalRows.of(self.map(function))
-        return LocalRows([partial(_derived, function, load) for load in self._parts])
+        return LocalRows([partial(_derived, function, load) for load in self._parts], self._n_bytes)
 
     def fold(self, function: Callable[[R, Block], R], start: R) -> R:
         return reduce(function, (load() for load in self._parts), start)
@@ -126,7 +133,8 @@ def block_slices(n_rows: int) -> list[slice]:
 
 def split(block: Block) -> LocalRows:
     """The rows of one large block."""
-    return LocalRows([partial(block.__getitem__, part) for part in block_slices(len(block))])
+    parts = [partial(block.__getitem__, part) for part in block_slices(len(block))]
+    return LocalRows(parts, block.n_bytes)
 
 
 def from_arrays(X: Matrix, y: Array, weight: Array | None = None) -> LocalRows:

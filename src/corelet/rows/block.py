@@ -28,6 +28,12 @@ class Block:
     def __getitem__(self, which: slice | Array) -> "Block":
         return Block(self.X[which], self.y[which], self.weight[which], self.index[which])
 
+    @property
+    def n_bytes(self) -> int:
+        """About the memory that it takes."""
+        parts = (self.X.data, self.X.indices) if sparse.issparse(self.X) else (self.X,)
+        return sum(getattr(part, "nbytes", 0) for part in parts) + 24 * len(self)
+
     def uniform(self, seed: int) -> Array:
         """One number in (0, 1) a row, fixed by its position however the rows are blocked."""
         return uniform(self.index, seed)

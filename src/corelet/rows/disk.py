@@ -25,7 +25,7 @@ class Spool:
     def append(self, block: Block) -> None:
         """Add the next block."""
         self._held.append(block)
-        self._room -= sum(array.nbytes for array in _arrays(block))
+        self._room -= block.n_bytes
         if self._room < 0:
             self._parts += map(self._write, self._held)
             self._held = []
