@@ -68,12 +68,15 @@ def race(rows: Block, classes: Array, folds: Folds, candidates: list[Settings]) 
 
 
 def _finalists(candidates: list[Settings], accuracy: Array, leader: Settings) -> Array:
-    """The two best, and the best of the next two gammas, which gain most from more points."""
-    gammas = np.array([candidate.kernel.gamma for candidate in candidates])
-    finalists = set(np.argsort(-accuracy, kind="stable")[:2].tolist())
-    for gamma in np.unique(gammas[gammas > leader.kernel.gamma])[:2]:
-        finalists.add(int(np.where(gammas == gamma, accuracy, -1).argmax()))
-    return np.array(sorted(finalists))
+    """The leader, and the best of the settings that a small core set underrates.
+
+    Those have a smaller C, since few points regularise already, or one of the next two gammas.
+    """
+    gammas, Cs = np.array([(each.kernel.gamma, each.problem.C) for each in candidates]).T
+    alike = gammas == leader.kernel.gamma
+    groups = [alike, alike & (Cs < leader.problem.C)]
+    groups += [gammas == gamma for gamma in np.unique(gammas[gammas > leader.kernel.gamma])[:2]]
+    return np.unique([np.where(group, accuracy, -1).argmax() for group in groups if group.any()])
 
 
 def _score_fold(data: Dataset, held: Block, entrants: list[Settings], chooser: Settings) -> Array:
