@@ -275,3 +275,14 @@ def test_numbered_pandas_columns_are_matched_by_number(cli, customers):
     )
     with pytest.raises(ValueError, match="column_1"):
         model.predict(table[[0, 2]])
+
+
+@pytest.mark.parametrize("names", [("low", "high"), (1, 0), (1, 2), (-1, 1)])
+def test_matching_keeps_each_row_with_its_label(cli, names):
+    side = np.arange(200) % 2
+    x = 10 * side + np.random.default_rng(0).normal(size=200)
+    pd.DataFrame({"x": x, "z": -x, "y": np.array(names)[side]}).to_csv("in.csv", index=False)
+    summary = cli("condense in.csv --label y --method matching --for knn -o out.csv --json").json()
+    assert tuple(pd.read_csv("out.csv").sort_values("x").y) == names
+    assert summary["accuracy"] == 1
+    assert summary["certificate"]["made_of"]

@@ -77,8 +77,9 @@ def _by_matching(session: Session, split: Split, flags: Budget, held: Block | No
         and not split.file.survey.weight_column
     ):
         real = data.rows.collect()
-        certificate = matching.fit(real.X, real.y).certificate(
-            real.X, real.y, held_out=None if held is None else (held.X, held.y)
+        fitted = real.X, data.classes[real.y]
+        certificate = matching.fit(*fitted).certificate(
+            *fitted, held_out=None if held is None else (held.X, data.classes[held.y])
         )
         for part in certificate["made_of"]:
             part["rows"] = real.index[part["rows"]].tolist()
