@@ -103,7 +103,9 @@ Condenser(1000, random_state=0).fit(X, y)
 def agreement(options):
     task = load_task("covtype", options.data)
     print_header(
-        "covtype, from", "Accuracy, end to end", "Objective on the same 500 points, tol=1e-5"
+        "covtype, from",
+        "Accuracy end to end, by seed",
+        "Objective on the same 500 points, tol=1e-5",
     )
     start = CoresetSVC(task.C, gamma=task.gamma, n_core=500, warm_start=True, random_state=0).fit(
         task.X, task.y
@@ -122,12 +124,14 @@ def agreement(options):
         }
         for name, (rows, memory) in sources.items():
             same = copy.deepcopy(start).set_params(tol=1e-5, max_memory=memory).fit(*rows)
-            whole = CoresetSVC(
-                task.C, gamma=task.gamma, n_core=1000, max_memory=memory and "300MB", random_state=0
-            ).fit(*rows)
+            whole = CoresetSVC(task.C, gamma=task.gamma, n_core=1000, max_memory=memory and "300MB")
+            scores = (
+                whole.set_params(random_state=seed).fit(*rows).score(task.X_test, task.y_test)
+                for seed in range(options.seeds)
+            )
             print_row(
                 name,
-                f"{100 * whole.score(task.X_test, task.y_test):.2f}",
+                ", ".join(f"{100 * score:.2f}" for score in scores),
                 f"{same.history_['objective'][-1]:,.1f}",
             )
 

@@ -60,11 +60,29 @@ def test_exact_hinge_machine_is_svc(kernel):
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=5e-3)
 
 
+def test_lone_points_do_not_stall_the_descent():
+    # Heavy tails leave core points that no sampled row is near.
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(1.5, (30_000, 4))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] / 2 + rng.normal(0, 0.5, len(X)) > 0
+    model = CoresetSVC(100, gamma=0.3, n_core=400, tol=0.01, warm_start=True, random_state=0)
+    loose = model.fit(X, y).history_["objective"][-1]
+    tight = model.set_params(tol=1e-4).fit(X, y).history_["objective"][-1]
+    assert loose < 1.04 * tight
+
+
+def test_a_matrix_that_no_ridge_mends_has_no_factor():
+    indefinite = np.array([[1.0, 1.1], [1.1, 1.0]])
+    assert inverse_cholesky(indefinite.copy(), [1e-7]) is None
+    factor = inverse_cholesky(indefinite, [1e-7, 1.0])
+    np.testing.assert_allclose(factor.T @ factor, np.linalg.inv([[2, 1.1], [1.1, 2]]))
+
+
 def test_blocked_linear_algebra():
     rows, total = np.random.default_rng(0).normal(size=(900, 701)), np.zeros((701, 701))
     with use_threads(2):
         add_lower_gram(total, rows)
-        inverse = inverse_cholesky(total)
+        inverse = inverse_cholesky(total, [0])
     np.testing.assert_allclose(
         inverse, np.linalg.inv(np.linalg.cholesky(rows.T @ rows)), atol=1e-10
     )

@@ -3,6 +3,9 @@
 SciPy's LAPACK holds the GIL and would wake a second pool of BLAS threads.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -13,21 +16,18 @@ _DIRECT_SIZE = 160
 _PANEL = 256
 
 
-def inverse_cholesky(matrix: Array) -> Array:
+def inverse_cholesky(matrix: Array, ridges: Sequence[float]) -> Array | None:
     """``inv(L)`` for ``L @ L.T = matrix``, read from its lower triangle.
 
-    The diagonal is raised, in place, until the matrix factorises.
+    The diagonal is raised, in place, by each of these shares in turn. None if none suffices.
     """
     diagonal, inverse = matrix.diagonal().copy(), np.zeros_like(matrix)
-    if np.isfinite(diagonal).all():
-        for ridge in 10.0 ** np.arange(-13, 3, 2):
-            np.fill_diagonal(matrix, diagonal * (1 + ridge))
-            try:
-                _invert(matrix, inverse)
-            except np.linalg.LinAlgError:
-                continue
+    for ridge in ridges if np.isfinite(diagonal).all() else ():
+        np.fill_diagonal(matrix, diagonal * (1 + ridge))
+        with suppress(np.linalg.LinAlgError):
+            _invert(matrix, inverse)
             return inverse
-    raise ValueError("The kernel's values overflow. Scale the features, or lower gamma or degree.")
+    return None
 
 
 def _panels(size: int) -> list[slice]:

@@ -12,8 +12,8 @@ from corelet.solvers.cholesky import add_lower_gram, inverse_cholesky
 from corelet.solvers.design import Design
 from corelet.solvers.objective import Problem, margins
 
-# Curved rows sampled for each core point; fewer give a noisy Hessian.
-_ROWS_PER_POINT = 4
+# Curved rows sampled for each core point, at the least.
+_ROWS_PER_POINT = 1
 _MIN_SAMPLE = 2000
 # Multiply-adds of a Hessian that take as long as one cached kernel value takes in a pass.
 _PASS_COST = 8
@@ -21,9 +21,17 @@ _PASS_COST = 8
 _MAX_PASSES = 10
 _MAX_BYTES = 100e6
 _CHUNK = 2048
+# A shared Hessian overstates the loss's curvature for all but the busiest heads, so the
+# regulariser counts this many times in it.
+_SHARED_STIFFNESS = 3
 # Up to this many points a Hessian costs too little to economise on.
 _SMALL_SIZE = 256
 _INDEPENDENT = 0.012
+
+Float = type[np.float32] | type[np.float64]
+Floats = tuple[Float, ...]
+# A float32 Hessian that needs more than its rounding error would stall the descent: start again.
+_RIDGES = {np.float32: [2e-7], np.float64: [10.0**power for power in range(-13, 3, 2)]}
 
 
 @dataclass(frozen=True)
@@ -65,9 +73,10 @@ def precondition(
         partial(
             _factorise,
             gram=design.gram,
-            C=problem.C,
-            fit_intercept=problem.fit_intercept,
-            dtype=_product_type(design),
+            problem=problem,
+            missed=np.maximum(1 - size / n_curved, 0),
+            stiffness=_SHARED_STIFFNESS if len(n_curved) < len(which) else 1,
+            dtypes=_product_types(design),
         )
     )
     return Preconditioner(dict(zip(which.tolist(), factors, strict=False)), 4 + 3 * costs.sum())
@@ -90,40 +99,58 @@ def _curved_rows(block: Block, coef: Array, heads: Array, loss: Loss, chance: Ar
     return Block(block.X[kept], block.y[kept], weight[kept], block.index[kept])
 
 
-def _product_type(design: Design) -> np.dtype:
-    """float32 if the points are far from collinear; otherwise its rounding would hide curvature."""
+def _product_types(design: Design) -> Floats:
+    """float32 first if the points are far from collinear, since its rounding hides curvature."""
     gram = design.gram
     if design.basis.dtype != np.float32 or len(gram) <= _SMALL_SIZE:
-        return np.dtype(np.float64)
+        return (np.float64,)
     # For a few points, the share of their length that their nearest neighbours cannot explain.
     near = np.argsort(-gram[:: len(gram) // 16], axis=1)[:, :128]
     unexplained = 1 / np.linalg.inv(gram[near[:, :, None], near[:, None]])[:, 0, 0]
-    return np.dtype(np.float32 if np.quantile(unexplained, 0.25) > _INDEPENDENT else np.float64)
+    independent = np.quantile(unexplained, 0.25) > _INDEPENDENT
+    return (np.float32, np.float64) if independent else (np.float64,)
 
 
 def _factorise(
-    sample: Block, gram: Array, C: float, fit_intercept: bool, dtype: np.dtype
+    sample: Block, gram: Array, problem: Problem, missed: Array, stiffness: float, dtypes: Floats
 ) -> list[Array]:
+    def factor(at: int) -> Array:
+        weight = problem.C * sample.weight[:, at]
+        # A sample misses the few rows near a lone point, and the step there overshoots by far.
+        # So each point stands in for them, as one more sampled row.
+        stand_in = missed[at] * weight.sum() / max(np.count_nonzero(weight), 1)
+        parts = [(sample.X, weight), (gram, np.full(len(gram), stand_in))]
+        for dtype in dtypes:
+            hessian = _second_moments(parts, dtype)
+            hessian[:-1, :-1] += gram if stiffness == 1 else stiffness * gram
+            if not (problem.fit_intercept and weight.any()):
+                hessian[-1, :-1], hessian[-1, -1] = 0, 1
+            if (inverse := inverse_cholesky(hessian, _RIDGES[dtype])) is not None:
+                return inverse
+        raise ValueError(
+            "The kernel's values overflow. Scale the features, or lower gamma or degree."
+        )
+
+    return parallel_map(factor, range(len(missed)))
+
+
+def _second_moments(parts: list[tuple[Array, Array]], dtype: Float) -> Array:
+    """The lower triangle of the weighted sum of ``outer(row, row)``, each row ending in a 1."""
     # Products of deviations from a typical row lose far fewer digits; its own part is added
     # exactly.
-    typical = sample.X[:200].sum(axis=0, dtype=dtype) / np.clip(len(sample), 1, 200).astype(dtype)
-
-    def factor(weight: Array) -> Array:
-        curved, total = np.flatnonzero(weight), C * weight.sum()
-        hessian = np.zeros((len(gram) + 1, len(gram) + 1))
+    first = parts[0][0][:200]
+    typical = first.sum(axis=0, dtype=dtype) / dtype(max(len(first), 1))
+    moments = np.zeros((len(typical) + 1, len(typical) + 1))
+    for features, weight in parts:
+        curved = np.flatnonzero(weight)
         for start in range(0, len(curved), _CHUNK):
             rows = curved[start : start + _CHUNK]
-            scaled = np.ones((len(rows), len(hessian)), dtype)
-            np.subtract(sample.X[rows], typical, out=scaled[:, :-1])
-            scaled *= np.sqrt(C * weight[rows]).astype(dtype)[:, None]
-            add_lower_gram(hessian, scaled)
-        centre = typical.astype(float)
-        shift = hessian[-1, :-1] + total / 2 * centre
-        hessian[:-1, :-1] += gram
-        hessian[:-1, :-1] += np.array([shift, centre]).T @ np.array([centre, shift])
-        hessian[-1] = np.append(hessian[-1, :-1] + total * centre, total)
-        if not (fit_intercept and total):
-            hessian[-1, :-1], hessian[-1, -1] = 0, 1
-        return inverse_cholesky(hessian)
-
-    return parallel_map(factor, list(sample.weight.T))
+            scaled = np.ones((len(rows), len(moments)), dtype)
+            np.subtract(features[rows], typical, out=scaled[:, :-1])
+            scaled *= np.sqrt(weight[rows, None], dtype=dtype)
+            add_lower_gram(moments, scaled)
+    centre, total = typical.astype(float), sum(weight.sum() for _, weight in parts)
+    shift = moments[-1, :-1] + total / 2 * centre
+    moments[:-1, :-1] += np.array([shift, centre]).T @ np.array([centre, shift])
+    moments[-1] = np.append(moments[-1, :-1] + total * centre, total)
+    return moments
