@@ -94,7 +94,7 @@ def show(name, method, result, limit):
 def main():
     parser = arguments(__doc__, ("peer", "others", "equal"))
     parser.add_argument("--tasks", nargs="+", choices=FIVE, default=FIVE)
-    parser.add_argument("--limit", type=int, default=30, help="seconds allowed to the other fits")
+    parser.add_argument("--limit", type=int, default=60, help="seconds allowed to the other fits")
     options = parser.parse_args()
     print_machine()
     print_header(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +128,7 @@ def threads(options):
             for n in (1, 2)
         )
         one, two = (
-            best(lambda model=model, task=task: model.fit(task.X, task.y), 2) for model in models
+            best(lambda model=model, task=task: model.fit(task.X, task.y), 3) for model in models
         )
         print_row(
             f"Two threads, {name}, 2,048 points",
@@ -144,10 +145,9 @@ def matching(options):
         fitted = GradientMatching(n_restarts, 10, random_state=0)
         ours, rates = best(lambda fitted=fitted, X=X, y=y: fitted.fit(X, y), 3), fitted._rates
         steps = rates.alpha, rates.weight_step, rates.sample_step
-        samples, plain = timed(
-            plain_matching, X, y, fitted._tau, fitted.init_samples_, fitted.init_heads_, 10, *steps
-        )
-        difference = np.abs(samples - fitted.samples_).max()
+        start = fitted._tau, fitted.init_samples_, fitted.init_heads_
+        loop = partial(plain_matching, X, y, *start, 10, *steps)
+        plain, difference = best(loop, 3), np.abs(loop() - fitted.samples_).max()
         name = f"GradientMatching, {y.max() + 1} Fashion classes, {n_restarts} × 10"
         print_row(
             name,

@@ -99,12 +99,13 @@ def tuning(options):
     for name in ("ijcnn1", "letter"):
         task = load_task(name, options.data)
         grid = {"C": [1, 10, 100], "gamma": [factor / task.X.shape[1] for factor in (0.25, 1, 4)]}
-        searches = (
-            GridSearchCV(SVC(cache_size=2000), grid, cv=folds, n_jobs=-1),
-            CoresetSearchCV(CoresetSVC(random_state=0), grid, cv=folds),
-        )
-        times = [timed(search.fit, task.X, task.y)[1] for search in searches]
-        for search, seconds in zip(searches, times, strict=True):
+        peer = GridSearchCV(SVC(cache_size=2000), grid, cv=folds, n_jobs=-1)
+        ours = [
+            CoresetSearchCV(CoresetSVC(random_state=seed), grid, cv=folds)
+            for seed in range(options.seeds)
+        ]
+        times = [timed(search.fit, task.X, task.y)[1] for search in (peer, *ours)]
+        for search, seconds in zip((peer, *ours), times, strict=True):
             chosen = ", ".join(f"{key} = {value:.3g}" for key, value in search.best_params_.items())
             accuracy = 100 * search.score(task.X_test, task.y_test)
             print_row(
