@@ -12,7 +12,12 @@ from corelet.cover.refine import batch_gradient
 from corelet.kernels import Basis, Kernel
 from corelet.rows import Block, Dataset, dense, from_arrays, use_threads
 from corelet.solvers import svrg
-from corelet.solvers.cholesky import add_lower_gram, inverse_cholesky
+from corelet.solvers.cholesky import (
+    add_lower_gram,
+    inverse_cholesky,
+    times_inverse,
+    times_symmetric,
+)
 from corelet.solvers.objective import Problem
 
 OURS = {
@@ -83,6 +88,9 @@ def test_blocked_linear_algebra():
     with use_threads(2):
         add_lower_gram(total, rows)
         inverse = inverse_cholesky(total, [0])
+        product = times_symmetric(rows[:3], rows.T @ rows)
+        np.testing.assert_allclose(product, rows[:3] @ rows.T @ rows, atol=1e-9)
+        np.testing.assert_allclose(times_inverse(product, inverse), rows[:3], atol=1e-9)
     np.testing.assert_allclose(
         inverse, np.linalg.inv(np.linalg.cholesky(rows.T @ rows)), atol=1e-10
     )

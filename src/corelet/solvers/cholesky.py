@@ -1,4 +1,4 @@
-"""The inverse Cholesky factor by halves, so that the work is GEMM on our own threads.
+"""The inverse Cholesky factor and its products, as GEMMs of panels on our own threads.
 
 SciPy's LAPACK holds the GIL and would wake a second pool of BLAS threads.
 """
@@ -74,3 +74,21 @@ def add_lower_gram(total: Array, rows: Array) -> None:
         total[p, p] += rows[:, p].T @ rows[:, p]
 
     parallel_map(add, _panels(len(total)))
+
+
+def times_inverse(vectors: Array, factor: Array) -> Array:
+    """``vectors @ factor.T @ factor``, in one read of the factor's lower triangle."""
+
+    def part(p: slice) -> Array:
+        rows = factor[p, : p.stop]
+        return np.asarray((vectors[:, : p.stop] @ rows.T) @ rows)
+
+    product = np.zeros_like(vectors)
+    for term in parallel_map(part, _panels(len(factor))):
+        product[:, : term.shape[1]] += term
+    return product
+
+
+def times_symmetric(vectors: Array, matrix: Array) -> Array:
+    """``vectors @ matrix``, a panel to a thread."""
+    return np.hstack(parallel_map(lambda p: vectors @ matrix[p].T, _panels(len(matrix))[::-1]))

@@ -8,7 +8,7 @@ import numpy as np
 from corelet._types import Array
 from corelet.losses import Loss
 from corelet.rows import Block, parallel_map
-from corelet.solvers.cholesky import add_lower_gram, inverse_cholesky
+from corelet.solvers.cholesky import add_lower_gram, inverse_cholesky, times_inverse
 from corelet.solvers.design import Design
 from corelet.solvers.objective import Problem, margins
 
@@ -46,7 +46,7 @@ class Preconditioner:
         """Multiply the vectors, one for each head in ``which``, by the inverse Hessian."""
         if len(self.factors) == 1:
             (factor,) = self.factors.values()
-            return np.asarray((vectors @ factor.T) @ factor)
+            return times_inverse(vectors, factor)
         factors = (self.factors[head] for head in which)
         return np.array([(f @ vector) @ f for f, vector in zip(factors, vectors, strict=True)])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from corelet._types import Array, Progress, silent
+from corelet.solvers.cholesky import times_symmetric
 from corelet.solvers.curvature import precondition
 from corelet.solvers.design import Design
 from corelet.solvers.lbfgs import Search
@@ -55,7 +56,7 @@ def evaluate(
 ) -> tuple[Array, Array, Totals]:
     """The objective and gradient of the heads in ``which``, whose coefficients are given."""
     sums = totals(design.features, coef, problem.heads[which], problem.loss, design.basis.dtype)
-    pull = coef[:, :-1] @ design.gram
+    pull = times_symmetric(coef[:, :-1], design.gram)
     value = (pull * coef[:, :-1]).sum(axis=1) / 2 + problem.C * sums.loss
     gradient = problem.C * sums.gradient
     gradient[:, :-1] += pull
