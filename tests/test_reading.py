@@ -213,6 +213,24 @@ def test_chunks_do_not_split_quoted_cells(tmp_path, monkeypatch):
     np.testing.assert_array_equal(read(tmp_path, VARIANTS["line breaks in a cell"])[0].X, whole.X)
 
 
+def test_full_width_text_is_its_narrow_twin(tmp_path):
+    def widen(cell):
+        return "".join(chr(ord(c) + 0xFEE0) if "!" <= c <= "~" else c for c in str(cell))
+
+    table = TABLE.astype({"age": object})
+    for name in ("age", "plan"):
+        table.loc[::7, name] = table.loc[::7, name].map(widen)
+    clean, wide = read(tmp_path, CLEAN)[0], read(tmp_path, table.to_csv(index=False))[0]
+    np.testing.assert_array_equal(wide.X, clean.X)
+    np.testing.assert_array_equal(wide.y, clean.y)
+
+
+def test_a_value_that_differs_by_a_final_dot_is_named(tmp_path):
+    _, survey, notices = read(tmp_path, CLEAN.replace("gold", "gold.", 3))
+    assert {"gold", "gold."} <= set(survey.labels.levels)
+    assert any("'gold.'" in notice and "final dot" in notice for notice in notices)
+
+
 def test_spellings_of_numbers_and_dates():
     numbers = ["(1,200.50)", "−3", "12%", "1e-3", "+.5", "1'000", "7-", "1,2", "inf", "1.2.3"]
     assert parse_numbers(pl.Series(numbers), Style(".")).to_list() == [

@@ -92,8 +92,8 @@ def infer_column(
 
 
 def report_merges(name: str, vocabulary: Vocabulary, spellings: list[str], notify: Notify) -> None:
-    """Say which spellings were taken for another."""
-    levels = set(vocabulary.levels)
+    """Say which spellings were taken for another, and which nearly were."""
+    levels, keys = set(vocabulary.levels), set(map(key_of, vocabulary.levels)) - {""}
     merged = sorted(
         t for t in spellings if t not in levels and key_of(t) and vocabulary.code(t) >= 0
     )
@@ -101,6 +101,12 @@ def report_merges(name: str, vocabulary: Vocabulary, spellings: list[str], notif
         first = vocabulary.levels[vocabulary.code(merged[0])]
         notify(
             f"In column {name!r}, {quote_some(merged)} count as other spellings, as of {first!r}."
+        )
+    # "Jr." and "Jr" may be one value or two, so they stay apart.
+    if dotted := [t for t in vocabulary.levels if t.endswith(".") and key_of(t[:-1]) in keys]:
+        notify(
+            f"In column {name!r}, {quote_some(dotted)} and the same without the final dot "
+            "count as different values."
         )
 
 

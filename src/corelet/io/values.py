@@ -8,6 +8,8 @@ MISSING = ["", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "n
 # These are ordinary categories, but among numbers or dates they only mark a gap.
 _GAPS = [*MISSING, "-", "--", "–", "—", ".", "none", "missing", "unknown"]
 TRUE, FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
+# East Asian keyboards type these full-width twins of the ASCII characters.
+NARROW = {chr(code + 0xFEE0): chr(code) for code in range(ord("!"), ord("~") + 1)}
 
 _ORNAMENTS = "-−%$€£¥ \u00a0\u202f"
 _ONLY_COMMA = r"^\d*,(\d{1,2}|\d{4,})(e|$)|^(0|\d{4,}),\d|\.\d{3},\d|\.\d{3}\.\d{3}$"
@@ -81,6 +83,7 @@ def parse_numbers(cells: pl.Series, style: Style) -> pl.Series:
     plain = text.cast(pl.Float64, strict=False)
     if style.decimal == "." and plain.null_count() == text.null_count():
         return _finite(plain)
+    text = text.str.replace_many(NARROW)
     digits = _bare_digits(text)
     decimal = number_style(text) or style.decimal
     if decimal is None:

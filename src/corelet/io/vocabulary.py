@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 
 from corelet._types import Array
-from corelet.io.values import FALSE, MISSING, TRUE, as_text
+from corelet.io.values import FALSE, MISSING, NARROW, TRUE, as_text
 
 UNSEEN = -1
+_NARROW = str.maketrans(NARROW)
 
 
 def _as_number(text: str) -> Decimal | None:
@@ -29,7 +30,7 @@ def _as_number(text: str) -> Decimal | None:
 
 def key_of(text: str | None) -> str:
     """What all spellings of one value share; empty for a missing one."""
-    plain = " ".join(normalize("NFC", text or "").split())
+    plain = " ".join(normalize("NFC", text or "").translate(_NARROW).split())
     if plain.lower() in MISSING:
         return ""
     if (number := _as_number(plain)) is not None:

@@ -147,7 +147,7 @@ def certify(
     elif (rho := contraction(L, step, schedule.epoch_length)) is None:
         notes.append(
             "The step is too large or the epoch too short for the convergence theorem: "
-            f"step_size={1 / (16 * L):.3g} with epoch_length={math.ceil(128 * L)} gives rho = 1/2."
+            f"step_size={1 / (16 * L):.3g} with epoch_length={math.ceil(128 * L)} would give rho = 1/2."
         )
     else:
         Omega = D**2 * (0.5 + step) / (1 - 4 * L * step)
