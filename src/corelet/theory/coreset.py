@@ -146,8 +146,9 @@ def certify(
         notes.append("The hinge is not smooth, so the linear convergence theorem does not apply.")
     elif (rho := contraction(L, step, schedule.epoch_length)) is None:
         notes.append(
-            "The step is too large or the epoch too short for the convergence theorem: "
-            f"step_size={1 / (16 * L):.3g} with epoch_length={math.ceil(128 * L)} would give rho = 1/2."
+            "The step is too large or the epoch too short for the convergence theorem. "
+            f"For rho = 1/2, take step_size={1 / (16 * L):.3g} and "
+            f"epoch_length={math.ceil(128 * L)}."
         )
     else:
         Omega = D**2 * (0.5 + step) / (1 - 4 * L * step)
