@@ -9,18 +9,22 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy import linalg
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.svm import SVC
 from tasks import arguments, load_task, print_header, print_machine, print_row, timed
+from threadpoolctl import threadpool_limits
 
 from corelet import CoresetSVC, GradientMatching
 from corelet.kernels import Basis, Kernel
-from corelet.losses import squared_hinge
+from corelet.problem import Problem
+from corelet.problem.losses import squared_hinge
+from corelet.problem.tasks import Classification
 from corelet.rows import Dataset, from_arrays, parallel_map, use_threads
 from corelet.solvers import svrg
+from corelet.solvers.cholesky import inverse_cholesky, times_inverse
 from corelet.solvers.design import Design
-from corelet.solvers.objective import Problem
 from corelet.solvers.span import evaluate
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -65,15 +69,16 @@ def hot_loops(options):
     model = (
         CoresetSVC(task.C, gamma=task.gamma, n_core=2000, random_state=0)
         .fit(task.X, task.y)
-        ._expansion
+        .model_.machine
     )
-    problem = Problem(squared_hinge(), task.C, 2)
+    problem = Problem(squared_hinge(), task.C, Classification(2))
+    basis = Basis(model.kernel, model.points, model.precision)
     with use_threads(None):
         data = Dataset.scan(from_arrays(task.X, task.y), np.arange(2))
-        design = Design.build(data.rows, data.n_rows, model.basis, 10**10)
+        design = Design.build(data.rows, data.n_rows, basis, 10**10)
         blocks, gigabytes = (
             list(design.features.map(lambda block: block.X)),
-            4e-9 * data.n_rows * len(model.basis),
+            4e-9 * data.n_rows * len(basis),
         )
         bandwidth = gigabytes / reading_time(blocks)
         rate = gigabytes / best(lambda: evaluate(design, problem, model.coef), 20)
@@ -84,14 +89,14 @@ def hot_loops(options):
             f"{rate / bandwidth:.0%}",
         )
 
-        basis = model.basis.at(model.points[:500])
+        basis = basis.at(model.points[:500])
         source, gram = svrg.KernelRows(data, basis, 0.0, 10**10), basis.gram()
         schedule = svrg.plan(data, basis.kernel, problem, None, data.n_rows)
         snapshot = (
             svrg.solve_csvrg(
                 data,
                 basis,
-                Problem(problem.loss, task.C, 2, False),
+                Problem(problem.loss, task.C, problem.task, False),
                 schedule,
                 random_snapshot=False,
                 tol=0,
@@ -120,6 +125,33 @@ def hot_loops(options):
     )
 
 
+def cholesky(options):
+    """Both give what a preconditioner needs: a factor, and then 30 solves with it."""
+    for size in (512, 2048, 4096):
+        rows = np.random.default_rng(0).normal(size=(2 * size, size))
+        matrix, vectors = rows.T @ rows, rows[:7]
+
+        def ours(matrix=matrix, vectors=vectors):
+            with use_threads(None):
+                factor = inverse_cholesky(matrix.copy(), [0])
+                return [times_inverse(vectors, factor) for _ in range(30)]
+
+        def lapack(matrix=matrix, vectors=vectors):
+            factor = linalg.cho_factor(matrix.copy().T, overwrite_a=True, check_finite=False)
+            return [linalg.cho_solve(factor, vectors.T, check_finite=False) for _ in range(30)]
+
+        with threadpool_limits(1):
+            held = best(lapack, 3)
+        mine, free = best(ours, 3), best(lapack, 3)
+        beside = f"LAPACK, {held:.3f} on one thread and {free:.3f} on its own"
+        print_row(
+            f"Cholesky and 30 solves, {size:,}",
+            f"{mine:.3f} s",
+            beside,
+            f"{held / mine:.2f}× and {free / mine:.2f}× faster",
+        )
+
+
 def threads(options):
     for name in ("mnist", "covtype"):
         task = load_task(name, options.data)
@@ -143,9 +175,9 @@ def matching(options):
     for kept, n_restarts in ((task.y < 10, 10), (task.y < 2, 50)):
         X, y = task.X[kept], task.y[kept]
         fitted = GradientMatching(n_restarts, 10, random_state=0)
-        ours, rates = best(lambda fitted=fitted, X=X, y=y: fitted.fit(X, y), 3), fitted._rates
-        steps = rates.alpha, rates.weight_step, rates.sample_step
-        start = fitted._tau, fitted.init_samples_, fitted.init_heads_
+        ours, rates = best(lambda fitted=fitted, X=X, y=y: fitted.fit(X, y), 3), fitted.rates_
+        steps = rates["alpha"], rates["weight_step"], rates["sample_step"]
+        start = fitted.tau_, fitted.init_samples_, fitted.init_heads_
         loop = partial(plain_matching, X, y, *start, 10, *steps)
         plain, difference = best(loop, 3), np.abs(loop() - fitted.samples_).max()
         name = f"GradientMatching, {y.max() + 1} Fashion classes, {n_restarts} × 10"
@@ -212,6 +244,7 @@ def start_up(options):
 
 PARTS = {
     "loops": hot_loops,
+    "cholesky": cholesky,
     "threads": threads,
     "matching": matching,
     "small": small,

@@ -21,11 +21,13 @@ from tasks import arguments, load_task, print_header, print_machine, print_row, 
 
 from corelet import CoresetSVC
 from corelet.cli.cluster import LOOPBACK
+from corelet.kernels import Basis
+from corelet.problem import Problem
+from corelet.problem.tasks import Classification
 from corelet.rows import Dataset, from_arrays
 from corelet.rows.cluster import from_dask
 from corelet.rows.disk import Spool
 from corelet.solvers.design import Design
-from corelet.solvers.objective import Problem
 from corelet.solvers.span import evaluate
 
 # This share of the labels is flipped, so the best possible accuracy is 95%.
@@ -150,11 +152,14 @@ def chunked(n_rows):
 def pass_cost(model, n_rows):
     """The median seconds and kilobytes of a solver pass."""
     data = Dataset.scan(*from_dask(*chunked(n_rows), None))
-    design = Design.build(data.rows, n_rows, model._expansion.basis, 0)
-    problem, costs = Problem(model._loss(), 1.0, 2), []
+    machine = model.model_.machine
+    design = Design.build(
+        data.rows, n_rows, Basis(machine.kernel, machine.points, machine.precision), 0
+    )
+    problem, costs = Problem(model._loss(), 1.0, Classification(2)), []
     for _ in range(3):
         before = bytes_sent()
-        seconds = timed(evaluate, design, problem, model._expansion.coef)[1]
+        seconds = timed(evaluate, design, problem, machine.coef)[1]
         costs.append((seconds, (bytes_sent() - before) / 1e3))
     seconds, sent = np.median(costs, axis=0)
     return f"{seconds:.2f}", f"{sent:.0f}"

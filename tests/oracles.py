@@ -56,12 +56,12 @@ def qp_optimum(X, sign, points, gamma, C, loss, intercept=True, weight=1.0):
     kept = values > 1e-12
     signed = sign[:, None] * (rbf(X, points, gamma) @ (axes[:, kept] / np.sqrt(values[kept])))
     n, m = signed.shape
-    price = C * weight * np.ones(n)
+    row_C = C * weight * np.ones(n)
     low, high = (0.7, 1.3) if loss == "odm" else (1.0, None)
-    under = {"hinge": 0 * price, "squared_hinge": 2 * price, "odm": 2 * price / 0.49}[loss]
+    under = {"hinge": 0 * row_C, "squared_hinge": 2 * row_C, "odm": 2 * row_C / 0.49}[loss]
     # The variables are w, b, each row's shortfall, and each row's excess.
-    P = sparse.diags(np.r_[np.ones(m), not intercept, under, price / 0.49])
-    q = np.r_[np.zeros(m + 1), price * (loss == "hinge"), np.zeros(n)]
+    P = sparse.diags(np.r_[np.ones(m), not intercept, under, row_C / 0.49])
+    q = np.r_[np.zeros(m + 1), row_C * (loss == "hinge"), np.zeros(n)]
     margin, eye, zero = np.c_[signed, sign * intercept], np.eye(n), np.zeros((n, n))
     A = [np.c_[-margin, -eye, zero], np.c_[0 * margin, -eye, zero]]
     b = [np.full(n, -low), np.zeros(n)]

@@ -18,8 +18,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from corelet import CoresetODM, CoresetSearchCV, CoresetSVC, GradientMatching
-from corelet.calibration import probabilities
+from corelet import (
+    Condenser,
+    CoresetODM,
+    CoresetSearchCV,
+    CoresetSVC,
+    GradientMatching,
+    TableEncoder,
+)
+from corelet.model import Classes
 
 
 @parametrize_with_checks(
@@ -29,6 +36,9 @@ from corelet.calibration import probabilities
         CoresetSVC(n_core=10),
         CoresetODM(probability=True),
         GradientMatching(2, 3),
+        Condenser(2, "knn", real_only=True),
+        CoresetSearchCV(CoresetSVC(random_state=0), {"C": [1, 10]}),
+        TableEncoder(),
     ]
 )
 def test_scikit_learn_conventions(estimator, check):
@@ -175,7 +185,9 @@ def test_probabilities_are_calibrated_and_agree_with_predict(data):
     assert chances.max(axis=1).mean() == pytest.approx(model.score(X_test, y_test), abs=0.025)
     sigmoids = CalibratedClassifierCV(CoresetSVC(n_core=100, random_state=0), cv=3).fit(X, y)
     assert log_loss(y_test, chances) < log_loss(y_test, sigmoids.predict_proba(X_test)) + 0.02
-    assert probabilities(np.array([[1e-30], [0.0]]), 1.0).argmax(axis=1).tolist() == [1, 0]
+    assert Classes(np.arange(2), 1.0).probabilities(np.array([[1e-30], [0.0]])).argmax(
+        axis=1
+    ).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("n_rows", [500, 4500])

@@ -27,7 +27,10 @@ def check_proxy(make_proxy, real_loss, n_classes, step, tolerance):
     """The proxy's loss is the real learner's, and its gradient is that loss's."""
     (X, y), (rows, labels) = blobs(60, 3, n_classes), blobs(6 * n_classes, 3, n_classes, seed=1)
     rows, labels = rows[np.argsort(labels)], np.sort(labels)
-    weight, batch = np.linspace(0.5, 2, len(labels)), Block(X, y, np.ones(60), np.arange(60))
+    weight, batch = (
+        np.linspace(0.5, 2, len(labels)),
+        Block.of_classes(X, y, np.ones(60), np.arange(60)),
+    )
     loss, gradient = make_proxy(labels, weight, batch).gradient(rows, batch)
 
     def real(moved):

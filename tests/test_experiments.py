@@ -2,6 +2,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import pytest
 from sklearn.datasets import load_digits
 
 from corelet.experiments import synthetic
@@ -27,6 +28,11 @@ def test_synthetic_tables_agree_with_the_paper():
     ours = [[float(cell.split()[0]) for cell in row[2:]] for row in tables["Table 7"].rows[1::3]]
     np.testing.assert_allclose(ours, synthetic.TABLE_7, atol=0.045)
     np.testing.assert_allclose(*means("Table 8", "classwise"), atol=0.04)
+    # Its rows are evaluators: the paper's figure, ours by each rule, and then random rows.
+    for row in tables["Table 10"].rows[:3]:
+        paper, *ours, paper_random, random = (float(cell.split()[0]) for cell in row[1:])
+        np.testing.assert_allclose(ours, paper, atol=0.02)
+        assert random == pytest.approx(paper_random, abs=0.08)
     assert "inferred" in tables["Table 10"].notes[0]
     assert len(results) - len(tables) == 5
 

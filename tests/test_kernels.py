@@ -7,9 +7,10 @@ from scipy import sparse
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics import pairwise
 
-from corelet import losses
 from corelet.kernels import Basis, Kernel
-from corelet.kernels.formulas import apply_profile
+from corelet.kernels.elementary import apply_profile
+from corelet.model.basis import PlainBasis
+from corelet.problem import losses
 
 KERNELS = [
     (Kernel("rbf", 0.3), lambda A, B: pairwise.rbf_kernel(A, B, gamma=0.3)),
@@ -35,6 +36,8 @@ def test_values_match_scikit_learn(kernel, reference, dtype, layout):
     np.testing.assert_allclose(
         basis.combine(rows, coef), reference(X, points) @ coef.T, atol=10 * tolerance
     )
+    plain = PlainBasis(kernel, basis.points, dtype).combine(rows, coef)
+    np.testing.assert_allclose(plain, reference(X, points) @ coef.T, atol=10 * tolerance)
     np.testing.assert_allclose(basis.gram(), reference(points, points), atol=1e-12)
 
 
@@ -67,8 +70,17 @@ def test_losses_match_their_definitions(margins):
         ("squared_hinge", losses.squared_hinge()),
         ("odm", losses.odm(0.3, 0.5)),
     ):
-        value, slope, _ = loss.at(margins)
+        value, slope, *_ = loss.at(np.ones_like(margins), margins)
+        mirrored = loss.at(-np.ones_like(margins), -margins)
+        np.testing.assert_array_equal([mirrored.value, -mirrored.slope], [value, slope])
         np.testing.assert_allclose(value, LOSSES[name](margins), 1e-12, 1e-12)
         np.testing.assert_allclose(slope, SLOPES[name](margins), 1e-12, 1e-12)
-    shortfall = LOSSES["hinge"](margins) - losses.hinge().rounded(0.2).at(margins)[0]
+    shortfall = LOSSES["hinge"](margins) - losses.hinge().rounded(0.2).at(margins**0, margins).value
     assert ((shortfall >= 0) & (shortfall <= 0.1 + 1e-12)).all()
+
+
+def test_a_loss_on_the_residual_caps_its_slope_on_both_sides():
+    loss = losses.Loss(-0.1, 2.0, 0.1, 2.0, max_slope=1.0, on_residual=True)
+    terms = loss.at(np.full(5, 7.0), 7 + np.array([-3, -0.35, 0, 0.35, 3]))
+    np.testing.assert_allclose(terms.slope, [-1, -0.5, 0, 0.5, 1])
+    np.testing.assert_allclose(terms.value, [2.65, 0.0625, 0, 0.0625, 2.65])

@@ -1,25 +1,35 @@
 """The layers import downwards only, and the manual's examples run."""
 
 import ast
+import doctest
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+import corelet
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
+    {"workflows"},
     {"report", "experiments"},
+    {"export"},
     {"io"},
     {"estimators"},
-    {"theory", "tuning", "calibration"},
-    {"training"},
-    {"solvers", "condense", "cover"},
-    {"kernels", "losses"},
+    {"theory"},
+    {"training", "condense"},
+    {"solvers", "cover", "maps"},
+    {"problem"},
+    {"tables"},
+    {"kernels"},
     {"rows"},
-    {"_compile", "_progress", "_types"},
+    {"model"},
+    {"_atomic", "_compat", "_compile", "_progress", "_types", "limits", "policy"},
 ]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -66,3 +76,16 @@ def test_examples_run(page, cli, customers):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+@pytest.mark.parametrize("name", sorted(set(corelet.__all__) - {"EncodedModel", "load", "save"}))
+def test_docstring_examples_run(name):
+    test = doctest.DocTestParser().get_doctest(getattr(corelet, name).__doc__, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert attempted and not failed
+
+
+def test_the_model_layer_needs_numpy_alone():
+    code = "import sys, corelet.model.archive; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"scipy", "sklearn", "numba", "polars"} & set(loaded)

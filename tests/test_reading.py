@@ -16,24 +16,26 @@ from conftest import make_customers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corelet._types import silent
-from corelet.io.loading import load_training
-from corelet.io.options import ColumnChoices, ReadOptions
-from corelet.io.readers import Source
-from corelet.io.values import Style, parse_dates, parse_numbers
+from corelet.io.options import ReadOptions
 from corelet.io.writers import write_table
+from corelet.tables.columns import Style
+from corelet.tables.dates import parse_dates
+from corelet.tables.numbers import parse_numbers
+from corelet.workflows.loading import load_training
+from corelet.workflows.workspace import ColumnChoices, Workspace
 
 TABLE = make_customers(120)
 CLEAN = TABLE.to_csv(index=False)
 
 
-def read(folder, content, label="plan", **options):
+def read(folder, content, label="plan", decimal=None, day_first=None, **options):
     scratch = folder / f"scratch-{len(list(folder.iterdir()))}"
     scratch.mkdir()
     (scratch / "data").write_bytes(content.encode() if isinstance(content, str) else content)
     notices = []
-    source = Source(scratch / "data", ReadOptions(notify=notices.append, **options), scratch)
-    file = load_training(source, ColumnChoices(label), scratch, 1e9, silent)
+    reading = ReadOptions(notify=notices.append, **options)
+    workspace = Workspace(scratch, 10**9, reading, Style(decimal, day_first))
+    file = load_training(workspace.source(scratch / "data"), ColumnChoices(label), workspace)
     return file.rows.collect(), file.survey, notices
 
 
@@ -71,7 +73,7 @@ VARIANTS = {
     "currency": changed(income=TABLE.income.map("${:,.2f}".format)),
     **{
         encoding: CLEAN.encode(encoding)
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252")
     },
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -127,7 +129,7 @@ def test_variants_give_the_same_rows(tmp_path, variant):
 
 def test_the_clean_table_is_encoded_as_expected(tmp_path):
     rows, survey, notices = read(tmp_path, CLEAN)
-    kinds = {column.name: column.kind for column in survey.encoding.columns}
+    kinds = {column.name: column.kind for column in survey.input_format.encoding.columns}
     assert kinds == {
         "age": "number",
         "income": "number",
@@ -140,7 +142,7 @@ def test_the_clean_table_is_encoded_as_expected(tmp_path):
     )
     np.testing.assert_array_equal(rows.X[:, 2:5], pd.get_dummies(TABLE.city))
     assert ["an ID" in notices[0], "free text" in notices[1]] == [True, True]
-    decoded = survey.encoding.decode(rows.X).cast(pl.String)
+    decoded = pl.DataFrame(survey.input_format.encoding.decode(rows.X)).cast(pl.String)
     assert decoded.rows() == list(TABLE[decoded.columns].astype(str).itertuples(index=False))
 
 
@@ -148,7 +150,7 @@ def test_no_header(tmp_path):
     rows, survey, _ = read(
         tmp_path, TABLE.drop(columns="customer_id").to_csv(index=False, header=False), "-1"
     )
-    assert not survey.encoding.has_header
+    assert not survey.input_format.has_header
     np.testing.assert_array_equal(rows.X, read(tmp_path, CLEAN)[0].X)
 
 
@@ -167,16 +169,16 @@ def test_gaps_and_stray_words_count_as_missing(tmp_path, mark):
 @pytest.mark.parametrize(
     ("content", "flag", "settled", "value"),
     [
-        ('x,plan\n"1,234",a\n950,b\n', "--decimal", {"decimal": "."}, 1092),
-        ("x;plan\n1.234;a\n950;b\n", "--decimal", {"decimal": ","}, 1092),
-        ("x\tplan\n1.234\ta\n950\tb\n", "--decimal", {"decimal": ","}, 1092),
-        ("x,plan\n01/02/1970,a\n03/02/1970,b\n", "--date-order", {"day_first": True}, 32),
+        ('x,plan\n"1,234",a\n950,b\n', "`decimal`", {"decimal": "."}, 1092),
+        ("x;plan\n1.234;a\n950;b\n", "`decimal`", {"decimal": ","}, 1092),
+        ("x\tplan\n1.234\ta\n950\tb\n", "`decimal`", {"decimal": ","}, 1092),
+        ("x,plan\n01/02/1970,a\n03/02/1970,b\n", "`date_order`", {"day_first": True}, 32),
     ],
 )
 def test_ambiguous_cells_name_the_flag_that_settles_them(tmp_path, content, flag, settled, value):
     with pytest.raises(ValueError, match=flag):
         read(tmp_path, content)
-    assert read(tmp_path, content, **settled)[1].encoding.columns[0].fill == value
+    assert read(tmp_path, content, **settled)[1].input_format.encoding.columns[0].fill == value
 
 
 @pytest.mark.parametrize(
@@ -202,14 +204,14 @@ def test_unreadable_files_name_their_cause(tmp_path, content, message):
 
 
 def test_a_stream_that_expands_without_end_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr("corelet.io.limits.FREE_EXPANSION_BYTES", 10_000)
+    monkeypatch.setattr("corelet.limits.FREE_EXPANSION_BYTES", 10_000)
     with pytest.raises(ValueError, match="Bytes unpacked"):
         read(tmp_path, bz2.compress(b"1,a\n" * 500_000))
 
 
 def test_chunks_do_not_split_quoted_cells(tmp_path, monkeypatch):
     whole = read(tmp_path, CLEAN)[0]
-    monkeypatch.setattr("corelet.io.readers.streams._CHUNK_CHARS", 1000)
+    monkeypatch.setattr("corelet.io.readers.delimited.BATCH_CELLS", 100)
     np.testing.assert_array_equal(read(tmp_path, VARIANTS["line breaks in a cell"])[0].X, whole.X)
 
 
@@ -227,13 +229,13 @@ def test_full_width_text_is_its_narrow_twin(tmp_path):
 
 def test_a_value_that_differs_by_a_final_dot_is_named(tmp_path):
     _, survey, notices = read(tmp_path, CLEAN.replace("gold", "gold.", 3))
-    assert {"gold", "gold."} <= set(survey.labels.levels)
+    assert {"gold", "gold."} <= set(survey.input_format.labels.levels)
     assert any("'gold.'" in notice and "final dot" in notice for notice in notices)
 
 
 def test_spellings_of_numbers_and_dates():
     numbers = ["(1,200.50)", "−3", "12%", "1e-3", "+.5", "1'000", "7-", "1,2", "inf", "1.2.3"]
-    assert parse_numbers(pl.Series(numbers), Style(".")).to_list() == [
+    assert parse_numbers(pl.Series(numbers), ".").to_list() == [
         -1200.5,
         -3,
         0.12,
@@ -252,7 +254,7 @@ def test_spellings_of_numbers_and_dates():
         "1970-01-02T06:00:00+06:00",
         "1970-02-30",
     ]
-    assert parse_dates(pl.Series(dates), Style(day_first=False)).to_list() == [
+    assert parse_dates(pl.Series(dates), False).to_list() == [
         1.5,
         1,
         1.75,
@@ -282,17 +284,17 @@ def test_tables_survive_the_round_trip(tmp_path_factory, rows, words, suffix):
     table = pl.DataFrame(cells, ["=amount", "price", "word", "plan"], orient="row")
     write_table([table[:5], table[5:]], folder / f"table.{suffix}")
     block, survey, _ = read(folder, (folder / f"table.{suffix}").read_bytes())
-    decoded = survey.encoding.decode(block.X)
+    decoded = pl.DataFrame(survey.input_format.encoding.decode(block.X))
     assert (decoded.columns, decoded.rows()) == (table.columns[:3], table.drop("plan").rows())
-    np.testing.assert_array_equal(survey.encoding.snap(block.X), block.X)
+    np.testing.assert_array_equal(survey.input_format.encoding.snap(block.X), block.X)
 
 
 def test_codes_and_units_are_not_silently_misread(tmp_path):
     _, survey, notices = read(
         tmp_path, changed(age=[f"{age % 30} kg" for age in TABLE.age], city=["02134", "10001"] * 60)
     )
-    assert survey.encoding.columns[2].levels == ("02134", "10001")
-    assert survey.encoding.columns[2].vocabulary.code("2134") == 0
+    assert survey.input_format.encoding.columns[2].levels == ("02134", "10001")
+    assert survey.input_format.encoding.columns[2].vocabulary.code("2134") == 0
     assert any("'age' is read as 30 categories" in notice for notice in notices)
 
 
@@ -309,3 +311,11 @@ def test_a_table_of_pixels_shares_one_scale(tmp_path):
     np.testing.assert_allclose(
         read(tmp_path, table.to_csv(index=False))[0].X, pixels / pixels.max(), atol=1e-7
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_the_first_accent_may_come_late_and_straddle_a_sample(tmp_path, monkeypatch, encoding):
+    text = "x,plan\n" + "1.5,a\n2.5,b\n" * 60 + "3.5,Köln é\n" * 30
+    for size in range(760, 784, 4):
+        monkeypatch.setattr("corelet.io.readers.streams.HEAD_BYTES", size)
+        assert "Köln é" in read(tmp_path, text.encode(encoding))[1].input_format.labels.levels

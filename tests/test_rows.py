@@ -29,16 +29,16 @@ def test_scan_matches_numpy(container):
 def test_sample_is_unbiased_and_spares_rare_classes():
     y = (np.arange(100_000) < 30).astype(int)
     sample = Dataset.scan(from_arrays(np.zeros((len(y), 1)), y), np.arange(2)).sample(5000, 1e9, 0)
-    assert sample.class_counts[1] == 30
+    assert sample.counts[1] == 30
     assert sample.n_rows == pytest.approx(5000, 0.05)
-    assert sample.class_weights[0] == pytest.approx(len(y), 0.05)
+    assert sample.weights[0] == pytest.approx(len(y), 0.05)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
 def test_spool_returns_its_blocks_from_disk(tmp_path, container):
     X = np.random.default_rng(0).integers(0, 3, (50, 4)).astype(np.float32)
     whole, spool = (
-        Block(container(X), np.arange(50), np.ones(50), np.arange(50)),
+        Block.of_classes(container(X), np.arange(50), np.ones(50), np.arange(50)),
         Spool(tmp_path / "rows", 1000),
     )
     for part in (slice(0, 10), slice(10, 10), slice(10, 50)):

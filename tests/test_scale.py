@@ -27,7 +27,7 @@ def large_csv(tmp_path):
 
 
 def test_sorted_parts_with_late_categories_stream_as_well_as_shuffled_rows(cli, monkeypatch):
-    monkeypatch.setattr("corelet.io.survey._SAMPLE_CELLS", 1)
+    monkeypatch.setattr("corelet.tables.inference._SAMPLE_CELLS", 1)
     table = make_customers(9000).drop(columns="remark")
     make_customers(3000, seed=1).to_csv("test.csv", index=False)
     table.to_csv("shuffled.csv", index=False)

@@ -7,18 +7,19 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
-from corelet import CoresetSVC, losses
+from corelet import CoresetSVC
 from corelet.cover.refine import batch_gradient
 from corelet.kernels import Basis, Kernel
+from corelet.problem import Problem, losses
+from corelet.problem.tasks import Classification
 from corelet.rows import Block, Dataset, dense, from_arrays, use_threads
-from corelet.solvers import svrg
+from corelet.solvers import curvature, svrg
 from corelet.solvers.cholesky import (
     add_lower_gram,
     inverse_cholesky,
     times_inverse,
     times_symmetric,
 )
-from corelet.solvers.objective import Problem
 
 OURS = {
     "hinge": losses.hinge(),
@@ -48,10 +49,20 @@ def test_every_head_reaches_its_own_optimum(loss):
         assert objective(model, X, y, loss, head=head) == pytest.approx(best, 5e-5)
 
 
-def test_float32_with_a_shared_hessian_nears_the_float64_optimum():
+def test_float32_with_a_shared_hessian_nears_the_float64_optimum(monkeypatch):
+    n_hessians = {}
+
+    def watched(design, problem, coef, which, n_curved):
+        hessians = curvature.precondition(design, problem, coef, which, n_curved)
+        n_hessians[len(design.basis), len(which)] = len(hessians.factors)
+        return hessians
+
+    monkeypatch.setattr("corelet.solvers.span.precondition", watched)
     X, y = blobs(6000, 10, n_classes=12, spread=0.8)
     model = CoresetSVC(n_core=600, tol=1e-4, warm_start=True, random_state=0).fit(X, y)
-    assert model._expansion.precision == "float32"
+    assert model.model_.machine.precision == "float32"
+    assert n_hessians[len(model.core_points_), 12] == 1
+    assert n_hessians[min(n_hessians)[0], 12] == 12
     single = sum(objective(model, X, y, "squared_hinge", head=head) for head in range(12))
     model.set_params(tol=1e-8).fit(X, y)
     assert single == pytest.approx(model.history_["objective"][-1], 5e-4)
@@ -106,7 +117,7 @@ def test_csvrg_equals_a_plain_loop(loss, random_snapshot, radius, memory):
     solution = svrg.solve_csvrg(
         data,
         Basis(Kernel(gamma=0.3), points, float),
-        Problem(OURS[loss], 0.1, 2, fit_intercept=False),
+        Problem(OURS[loss], 0.1, Classification(2), fit_intercept=False),
         schedule,
         random_snapshot=random_snapshot,
         tol=0,
@@ -163,8 +174,10 @@ def test_refinement_gradient_matches_finite_differences():
             axis=1
         )
 
-    basis, batch = Basis(Kernel(gamma=0.2), points, float), Block(X, y, weight, y)
-    in_coef, in_points = batch_gradient(batch, basis, coef, Problem(OURS["odm"], 1.0, 3))
+    basis, batch = Basis(Kernel(gamma=0.2), points, float), Block.of_classes(X, y, weight, y)
+    in_coef, in_points = batch_gradient(
+        batch, basis, coef, Problem(OURS["odm"], 1.0, Classification(3))
+    )
     along, across = rng.normal(size=points.shape), rng.normal(size=coef.shape)
     assert (in_points * along).sum() == pytest.approx(
         numeric_slope(lambda p: loss(p, coef), points, along), 1e-6

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import LOSSES, SLOPES, blobs, machine, objective, qp_optimum, rbf
 from scipy.spatial.distance import cdist
-from scipy.stats import binomtest
+from scipy.stats import binom
 
 from corelet import AdditiveModel, CoresetSVC, GradientMatching
 from corelet.experiments import synthetic
-from corelet.theory.binomial import interval
+from corelet.report.scores import accuracy_figures
 
 SEEDS = st.integers(0, 10_000)
 
@@ -247,11 +247,12 @@ def test_duality_gap_brackets_the_full_optimum(loss, solver, block_rows, monkeyp
     assert 0.9 * best <= gap["lower_bound"] <= best * (1 + 1e-7)
 
 
-@pytest.mark.parametrize("right", [0, 37, 50])
-def test_binomial_interval(right):
-    assert interval(right, 50) == pytest.approx(
-        tuple(binomtest(right, 50).proportion_ci()), abs=1e-9
-    )
+@pytest.mark.parametrize("right", [1, 17, 49])
+def test_the_interval_leaves_two_and_a_half_percent_in_each_tail(right):
+    low, high = accuracy_figures(np.array([[right, 50 - right], [0, 0], [0, 0]]))[
+        "accuracy_interval"
+    ]
+    assert [binom.sf(right - 1, 50, low), binom.cdf(right, 50, high)] == pytest.approx([0.025] * 2)
 
 
 def test_certificates_refuse_rows_that_they_do_not_cover():

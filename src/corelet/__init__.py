@@ -3,13 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from corelet._compat import register_former_modules
+
 if TYPE_CHECKING:
     from corelet.estimators.classifiers import CoresetODM, CoresetSVC
     from corelet.estimators.condenser import Condenser
+    from corelet.estimators.encoded import EncodedModel
     from corelet.estimators.matching import GradientMatching
     from corelet.estimators.search import CoresetSearchCV
+    from corelet.estimators.storage import load, save
+    from corelet.estimators.table_encoder import TableEncoder
     from corelet.experiments.additive import AdditiveModel
-    from corelet.io.model_file import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,7 +22,9 @@ __all__ = [
     "CoresetODM",
     "CoresetSVC",
     "CoresetSearchCV",
+    "EncodedModel",
     "GradientMatching",
+    "TableEncoder",
     "load",
     "save",
 ]
@@ -30,10 +36,14 @@ _HOMES = {
     "CoresetODM": "estimators.classifiers",
     "CoresetSVC": "estimators.classifiers",
     "CoresetSearchCV": "estimators.search",
+    "EncodedModel": "estimators.encoded",
     "GradientMatching": "estimators.matching",
-    "load": "io.model_file",
-    "save": "io.model_file",
+    "TableEncoder": "estimators.table_encoder",
+    "load": "estimators.storage",
+    "save": "estimators.storage",
 }
+
+register_former_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,12 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
 # Told of each finished step: the stage's name, its steps so far, and their total if known.
 Progress: TypeAlias = Callable[[str, int, int | None], None]
+# Told of something that the user should know, in a sentence. Settings are named in `backticks`.
+Notify: TypeAlias = Callable[[str], None]
+
+
+def ignore(notice: str) -> None:
+    """The listener that drops notices."""
 
 
 def silent(stage: str, done: int, total: int | None) -> None:

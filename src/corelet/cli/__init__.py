@@ -7,13 +7,15 @@ import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
+from corelet.cli.console import with_flags
+
 
 def _stop(number: int, frame: object) -> NoReturn:
     raise SystemExit(128 + number)
 
 
 def _fail(message: object, status: int = 1) -> NoReturn:
-    lines = str(message).strip().splitlines() or [type(message).__name__]
+    lines = with_flags(str(message)).strip().splitlines() or [type(message).__name__]
     print(f"error: {' '.join(line.strip() for line in lines[:4])}", file=sys.stderr)
     raise SystemExit(status)
 

@@ -68,12 +68,27 @@ def train(
     fitting: Fitting,
 ) -> None:
     """Train a kernel classifier on a small core set."""
-    from corelet.cli import session, train
+    from corelet.cli import fit, session
+    from corelet.workflows.train import train
 
-    inputs = data, labels.labels, scoring.test, scoring.test_labels
-    with session.start(running, reading, inputs, (output, scoring.report), fitting) as opened:
-        classifier = train.build(model, fitting.seed)
-        train.run(opened, opened.split(data, labels, columns, scoring), classifier, output, model)
+    inputs, draw = (data, labels.labels, scoring.test, scoring.test_labels), bool(scoring.report)
+    with session.start(running, reading, inputs, (output, scoring.report), fitting) as (
+        workspace,
+        speaker,
+    ):
+        classifier = fit.classifier_for(model, fitting.seed)
+        unset = [name for name in ("C", "gamma", "theta", "mu") if getattr(model, name) is None]
+        summary, page = train(
+            workspace,
+            session.split(workspace, data, labels, columns, scoring),
+            classifier,
+            output,
+            tune=unset if model.tune else None,
+            certify=running.json or draw,
+            duality_gap=model.duality_gap,
+            draw=draw,
+        )
+        fit.finish(speaker, summary, page, scoring.report)
 
 
 @app.command()
@@ -92,13 +107,19 @@ def condense(
     fitting: Fitting,
 ) -> None:
     """Replace a training set by a few rows per class. This is not anonymisation."""
-    from corelet.cli import condense, session
+    from corelet.cli import fit, session
+    from corelet.workflows.condense import condense
 
-    inputs = data, labels.labels, scoring.test, scoring.test_labels
-    with session.start(running, reading, inputs, (output, scoring.report), fitting) as opened:
-        condense.check(budget)
-        spared = 1 if budget.size or budget.method == "matching" else budget.per_class or 10
-        condense.run(opened, opened.split(data, labels, columns, scoring, spared), output, budget)
+    inputs, draw = (data, labels.labels, scoring.test, scoring.test_labels), bool(scoring.report)
+    with session.start(running, reading, inputs, (output, scoring.report), fitting) as (
+        workspace,
+        speaker,
+    ):
+        condenser, matching = fit.condenser_for(budget), budget.method == "matching"
+        spared = 1 if budget.size or matching else budget.per_class or 10
+        split = session.split(workspace, data, labels, columns, scoring, spared)
+        summary, page = condense(workspace, split, condenser, output, matching=matching, draw=draw)
+        fit.finish(speaker, summary, page, scoring.report)
 
 
 @app.command()
@@ -123,10 +144,14 @@ def predict(
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
 ) -> None:
     """Write a prediction for each row, in order."""
-    from corelet.cli import apply, session
+    from corelet.cli import session
+    from corelet.workflows import apply
 
-    with session.start(running, reading, (model, data), (output,)) as opened:
-        apply.predict(opened, model, data, output, keep or [], proba)
+    with session.start(running, reading, (model, data), (output,)) as (workspace, speaker):
+        loaded = apply.load_model(model, running.threads)
+        n_rows = apply.predict(workspace, loaded, data, output, keep or [], proba)
+        if speaker.owns_stdout:
+            speaker.show({"n_rows": n_rows}, [[f"Wrote {n_rows:,} predictions to {output}."]])
 
 
 @app.command()
@@ -135,10 +160,14 @@ def evaluate(
     model: ModelFile, data: Data, labels: Labels, reading: Reading, running: Running
 ) -> None:
     """Score a model on labelled rows."""
-    from corelet.cli import apply, session
+    from corelet.cli import session
+    from corelet.report.headlines import score_headlines
+    from corelet.workflows import apply
 
-    with session.start(running, reading, (), ()) as opened:
-        apply.evaluate(opened, model, data, labels)
+    with session.start(running, reading, (), ()) as (workspace, speaker):
+        loaded = apply.load_model(model, running.threads)
+        summary = apply.evaluate(workspace, loaded, data, labels.label, labels.labels)
+        speaker.show(summary, score_headlines(summary))
 
 
 @app.command()

@@ -3,10 +3,18 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SETTING = re.compile(r"(?<![^ (])`([A-Za-z_]+)`")
+_FLAGS = {"max_memory": "--memory", "probability": "--proba", "scale": "--no-scale"}
+
+
+def with_flags(message: str) -> str:
+    """The message, with each setting that it names in backticks spelled as its flag."""
+    return _SETTING.sub(lambda name: _FLAGS.get(name[1], f"--{name[1].replace('_', '-')}"), message)
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -22,7 +30,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 def note(text: str) -> None:
     """Tell the user something that is not the result."""
-    say(f"note: {text}", sys.stderr)
+    say(f"note: {with_flags(text)}", sys.stderr)
 
 
 def print_table(rows: Iterable[Sequence[str]], stream: TextIO | None = None) -> None:
@@ -42,3 +50,30 @@ def print_json(summary: dict[str, Any], stream: TextIO | None = None) -> None:
         json.dumps(summary, default=lambda value: value.tolist()), parse_constant=lambda _: None
     )
     say(json.dumps(plain, indent=2), stream)
+
+
+@dataclass
+class Speaker:
+    """One command's voice. The summary gives way when the result itself takes standard output."""
+
+    as_json: bool
+    owns_stdout: bool
+    progress: Callable[[str, int, int], None]
+    notices: list[str] = field(default_factory=list)
+
+    def notify(self, notice: str) -> None:
+        """Tell the user, but once for each matter, however many batches raise it."""
+        notice = with_flags(notice)
+        alike = (told for told in self.notices if told[:50] == notice[:50])
+        if not any(told == notice or notice.startswith("Column") for told in alike):
+            self.notices.append(notice)
+            note(notice)
+
+    def show(self, summary: dict[str, Any], headlines: Sequence[Sequence[str]]) -> None:
+        """Print the result, for people or for scripts."""
+        self.progress("", 0, 0)
+        stream = sys.stdout if self.owns_stdout else sys.stderr
+        if self.as_json:
+            print_json(summary | {"notices": self.notices}, stream)
+        else:
+            print_table(headlines, stream)

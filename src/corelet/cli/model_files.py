@@ -3,34 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+from corelet._atomic import check_outputs
 from corelet.cli import console
-from corelet.estimators.machine import KernelMachine
-from corelet.io.atomic import check_outputs
-from corelet.io.encoded_model import EncodedModel
-from corelet.io.encoding import MatrixEncoding
-from corelet.io.libsvm_export import export_libsvm, range_path
-from corelet.io.model_file import FORMAT_VERSION, load
-from corelet.io.onnx_export import export_onnx
-from corelet.io.vocabulary import quote_some
+from corelet.export.libsvm import export_libsvm, range_path
+from corelet.export.onnx import export_onnx
+from corelet.model.archive import FORMAT_VERSION
 from corelet.rows.memory import format_size
-
-
-def load_classifier(path: Path) -> EncodedModel:
-    """The model in a file, whether it was trained here or in Python."""
-    model = load(path)
-    if isinstance(model, KernelMachine):
-        return EncodedModel.around(model)
-    if not isinstance(model, EncodedModel):
-        raise ValueError(
-            f"{path} holds a {type(model).__name__}, not a classifier. Open it with corelet.load."
-        )
-    return model
+from corelet.tables.encoding import MatrixEncoding
+from corelet.tables.vocabulary import quote_some
+from corelet.workflows.apply import load_model
 
 
 def inspect(path: Path, as_json: bool) -> None:
     """Say what the model is, and what input it needs."""
-    model = load_classifier(path)
-    classifier, encoding = model.classifier, model.encoding
+    model = load_model(path)
+    classifier, expected = model.estimator, model.input_format
+    encoding = expected.encoding
     facts: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "bytes": path.stat().st_size,
@@ -39,7 +27,7 @@ def inspect(path: Path, as_json: bool) -> None:
         "gamma": classifier.gamma_,
         "n_core": classifier.core_points_.shape[0],
         "n_features": encoding.n_features,
-        "classes": model.labels.levels,
+        "classes": expected.labels.levels,
     }
     shown = ("loss", "C", "theta", "mu", "solver")
     lines = [
@@ -52,19 +40,19 @@ def inspect(path: Path, as_json: bool) -> None:
         ),
         ("Kernel", f"{classifier.kernel}, gamma = {classifier.gamma_:.4g}"),
         ("Core points", f"{facts['n_core']:,}, of {encoding.n_features:,} features"),
-        ("Classes", quote_some(model.labels.levels, 20)),
+        ("Classes", quote_some(expected.labels.levels, 20)),
         ("Probabilities", "calibrated" if classifier.probability else "none"),
     ]
     if isinstance(encoding, MatrixEncoding):
         facts["row_shape"] = encoding.shape
         lines.append(("Input", f"rows of shape {' × '.join(map(str, encoding.shape))}"))
     else:
-        facts["label"] = encoding.label
+        facts["label"] = expected.label
         facts["columns"] = [
             {"name": c.name, "kind": c.kind, "levels": getattr(c, "levels", None)}
             for c in encoding.columns
         ]
-        lines += [("Label column", encoding.label)] if encoding.label else []
+        lines += [("Label column", expected.label)] if expected.label else []
         for at, column in enumerate(facts["columns"]):
             levels = f": {quote_some(column['levels'])}" if column["levels"] else ""
             lines.append(("" if at else "Input", f"{column['name']} ({column['kind']}{levels})"))
@@ -77,7 +65,7 @@ def inspect(path: Path, as_json: bool) -> None:
 def export(path: Path, output: Path, format: str | None) -> None:
     """Write the model for another runtime."""
     check_outputs([output, range_path(output)], [path])
-    model = load_classifier(path)
+    model = load_model(path)
     if (format or output.suffix.lower().lstrip(".")) == "onnx":
         export_onnx(model, output)
     else:

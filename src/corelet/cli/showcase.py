@@ -18,7 +18,7 @@ def _show(results: Results, folder: Path | None) -> None:
             for note in result.notes:
                 console.say(note)
         elif isinstance(result, Plot) and folder is not None:
-            from corelet.io.atomic import atomic_file
+            from corelet._atomic import atomic_file
             from corelet.report.figures import render
 
             with atomic_file(folder / f"{result.name}.png") as file:

@@ -11,8 +11,8 @@ from corelet._types import Array, Matrix
 from corelet.condense.matching import Rates, match_gradients
 from corelet.cover.kmeans import lloyd
 from corelet.kernels import as_points, nearest_point
-from corelet.losses import head_classes, signs
-from corelet.rows import Block, Dataset, from_arrays, parallel_map, stack
+from corelet.problem.tasks import Classification
+from corelet.rows import Block, Dataset, from_arrays, parallel_map, seeds, stack
 
 _ROWS_PER_CENTRE, _LEAST_ROWS = 30, 5000
 _KMEANS_ROUNDS = 15
@@ -46,7 +46,7 @@ class Candidates:
 
     def kmeans(self) -> Matrix:
         """The centres of a k-means within each class."""
-        shuffle = self.real.uniform(self.seed + 100)
+        shuffle = self.real.uniform(self.seed + seeds.KMEANS_CANDIDATE)
 
         def centres(k: int, own: Array) -> Matrix:
             count = int(self.budget[k])
@@ -93,7 +93,8 @@ class Candidates:
             clusters[own] = slots[nearest_point(self.real.X[own], centres[slots], centres.dtype)[0]]
 
         self._by_class(assign)
-        tau, rates = signs(self.labels, head_classes(len(self.budget))).T, Rates.for_data(data)
+        tau = Classification(len(self.budget)).targets(self.labels).T.astype(float)
+        rates = Rates.for_data(data)
         heads = rates.draw(tau, 1, data.n_features, self.seed)[1]
         rows = from_arrays(self.real.X, clusters, self.real.weight)
         matched = match_gradients(

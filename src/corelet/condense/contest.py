@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from corelet import policy
 from corelet._types import Array, Matrix, Progress
 from corelet.condense.candidates import Candidates
 from corelet.condense.domain import Domain
-from corelet.condense.learned import Lesson, learn_rows
+from corelet.condense.learned import RowProblem, learn_rows
 from corelet.condense.learners import fit_predict, learners_for
 from corelet.cover.kmeans import share_out
-from corelet.rows import Block, Dataset, dense, parallel_map, split, stack
+from corelet.rows import Block, Dataset, dense, parallel_map, seeds, split, stack
 
-_HELD_OUT_ROWS, _HELD_OUT_SHARE = 4000, 0.2
 _EXTRA_DRAWS = 4
 # Synthetic rows are made densely, so their table must stay under this many entries.
 _MAX_ENTRIES = 4e6
 
 
 @dataclass(frozen=True)
-class Brief:
+class Goal:
     """What to condense to, and for whom."""
 
     budget: Array
@@ -49,28 +49,25 @@ class Outcome:
     losses: dict[str, Array]
 
 
-def hold_contest(pool: Block, brief: Brief) -> Outcome:
+def choose_rows(pool: Block, goal: Goal) -> Outcome:
     """Condense the rows; a class with no more rows than its budget keeps them."""
-    n_classes = len(brief.classes)
-    counts, totals = (
-        np.bincount(pool.y, minlength=n_classes),
-        np.bincount(pool.y, pool.weight, n_classes),
-    )
-    budget = np.minimum(brief.budget, counts)
+    n_classes = len(goal.classes)
+    counts = np.bincount(pool.y, minlength=n_classes)
+    totals = np.bincount(pool.y, pool.weight, n_classes)
+    budget = np.minimum(goal.budget, counts)
     priors = totals / totals.sum()
-    importance = priors if brief.weighted else np.full(n_classes, 1 / n_classes)
+    importance = priors if goal.weighted else np.full(n_classes, 1 / n_classes)
     train, held = (
         _rebalanced(part, importance)
-        for part in _hold_out(pool, counts, budget, importance, brief.seed)
+        for part in _hold_out(pool, counts, budget, importance, goal.seed)
     )
-    maker = Candidates(train, budget, brief.seed)
+    maker = Candidates(train, budget, goal.seed)
     weight = (priors * budget.sum() / budget)[maker.labels]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Learners grumble at tiny sets; only their scores matter.
-        entries = _enter(maker, (budget < counts)[maker.labels], weight, brief)
-        scores = _judge(entries, held, brief)
+        entries, losses = _make_candidates(maker, (budget < counts)[maker.labels], weight, goal)
+        scores = _score_candidates(entries, held, goal)
     winner = max(scores, key=lambda name: float(np.mean(list(scores[name].values()))))
-    losses = {name: entry.state for name, entry in entries.items() if entry.state is not None}
     return Outcome(entries[winner], winner, scores, losses)
 
 
@@ -78,9 +75,9 @@ def _hold_out(
     pool: Block, counts: Array, budget: Array, importance: Array, seed: int
 ) -> tuple[Block, Block]:
     """Training and held-out rows. A class with none to spare is judged on its training rows."""
-    spare = np.minimum((_HELD_OUT_SHARE * counts).astype(int), counts - budget)
-    quota = share_out(_HELD_OUT_ROWS, importance, np.where(spare > 0, spare, counts), least=1)
-    order = np.lexsort((pool.uniform(seed + 200), pool.y))
+    spare = np.minimum((policy.CONTEST_SHARE * counts).astype(int), counts - budget)
+    quota = share_out(policy.CONTEST_ROWS, importance, np.where(spare > 0, spare, counts), least=1)
+    order = np.lexsort((pool.uniform(seed + seeds.CONTEST_ROWS), pool.y))
     rank = np.empty(len(pool), int)
     rank[order] = np.arange(len(pool)) - (np.cumsum(counts) - counts)[pool.y[order]]
     judging = rank < quota[pool.y]
@@ -92,48 +89,53 @@ def _rebalanced(block: Block, importance: Array) -> Block:
     return replace(block, weight=block.weight * (importance / totals)[block.y])
 
 
-def _enter(maker: Candidates, movable: Array, weight: Array, brief: Brief) -> dict[str, Block]:
-    """Every candidate, exactly as it would be returned."""
+def _make_candidates(
+    maker: Candidates, movable: Array, weight: Array, goal: Goal
+) -> tuple[dict[str, Block], dict[str, Array]]:
+    """Every candidate, exactly as it would be returned, and the losses of the learned ones."""
+    losses: dict[str, Array] = {}
     real, drawn = maker.real, maker.random()
 
     def picked(offsets: Array) -> Block:
         return replace(real[offsets], weight=weight)
 
     def made(rows: Matrix) -> Block:
-        if brief.real_only:
+        if goal.real_only:
             return picked(maker.nearest_real(rows))
         order = np.argsort(np.concatenate([np.flatnonzero(movable), np.flatnonzero(~movable)]))
-        X = stack([brief.domain.finish(rows[movable]), real.X[drawn[~movable]]])[order]
-        return Block(X, maker.labels, weight, np.where(movable, -1, real.index[drawn]))
+        X = stack([goal.domain.finish(rows[movable]), real.X[drawn[~movable]]])[order]
+        return Block.of_classes(X, maker.labels, weight, np.where(movable, -1, real.index[drawn]))
 
     entries = {"random": picked(drawn)}
     if not movable.any():
-        return entries
-    brief.progress("Clustering", 0, None)
+        return entries, losses
+    goal.progress("Clustering", 0, None)
     centres = maker.kmeans()
     entries["medoids"] = picked(maker.nearest_real(centres))
-    if brief.real_only:
+    if goal.real_only:
         entries |= {
             f"random_{draw + 2}": picked(maker.random(draw + 1)) for draw in range(_EXTRA_DRAWS)
         }
     else:
         entries["kmeans"] = made(centres)
     if np.prod(centres.shape) <= _MAX_ENTRIES:
-        centres, data = dense(centres), Dataset.scan(split(real), brief.classes)
+        centres, data = dense(centres), Dataset.scan(split(real), goal.classes)
         # Its sums hold every centre once for each class and step.
-        if 400 * centres.size * len(brief.classes) <= brief.memory:
-            entries["gradient_matching"] = made(maker.matching(centres, data, brief.memory))
-        start = Block(
-            centres, maker.labels, weight if brief.weighted else np.ones_like(weight), drawn
+        if 400 * centres.size * len(goal.classes) <= goal.memory:
+            entries["gradient_matching"] = made(maker.matching(centres, data, goal.memory))
+        start = Block.of_classes(
+            centres, maker.labels, weight if goal.weighted else np.ones_like(weight), drawn
         )
-        lesson = Lesson(real, start, movable, brief.domain, data.radius or 1.0, brief.seed)
-        for name, (rows, losses) in learn_rows(lesson, brief.target, brief.progress).items():
-            entries[name] = replace(made(rows), state=losses)
-    return entries
+        problem = RowProblem(real, start, movable, goal.domain, data.radius or 1.0, goal.seed)
+        for name, (rows, curve) in learn_rows(problem, goal.target, goal.progress).items():
+            entries[name], losses[name] = made(rows), curve
+    return entries, losses
 
 
-def _judge(entries: dict[str, Block], held: Block, brief: Brief) -> dict[str, dict[str, float]]:
-    learners = learners_for(brief.target)
+def _score_candidates(
+    entries: dict[str, Block], held: Block, goal: Goal
+) -> dict[str, dict[str, float]]:
+    learners = learners_for(goal.target)
     trials, done = list(product(entries, learners)), []
 
     def score(trial: tuple[str, str]) -> float:
@@ -141,13 +143,13 @@ def _judge(entries: dict[str, Block], held: Block, brief: Brief) -> dict[str, di
             learners[trial[1]],
             entries[trial[0]],
             held.X,
-            weighted=brief.weighted,
-            seed=brief.seed,
-            classes=brief.classes,
-            present=brief.present,
+            weighted=goal.weighted,
+            seed=goal.seed,
+            classes=goal.classes,
+            present=goal.present,
         )
         done.append(trial)
-        brief.progress("Judging the candidates", len(done), len(trials))
+        goal.progress("Judging the candidates", len(done), len(trials))
         return float(held.weight @ (guesses == held.y))
 
     scores = dict(zip(trials, parallel_map(score, trials), strict=True))

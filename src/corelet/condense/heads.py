@@ -40,14 +40,20 @@ def _group_totals(block: Block, n_groups: int) -> tuple[Array, Array, Array]:
 
 
 @dataclass(frozen=True)
+class ActivityBlock(Block):
+    """``active[step]`` marks the (row, head) pairs inside the hinge. It is not to be sliced."""
+
+    active: tuple[Array, ...]
+
+
+@dataclass(frozen=True)
 class HeadRun:
     """Per step: the heads (restart, head, d), and by group the active rows' sums and counts."""
 
     heads: list[Array]
     sums: list[Array]
     n_active: list[Array]
-    # Each block's state is its rows' activity at every step.
-    rows: Rows
+    rows: Rows  # Of ActivityBlocks.
 
 
 def run_heads(
@@ -68,19 +74,19 @@ def run_heads(
     n_active = np.broadcast_to(groups.counts[:, None, None], shape)
     run = HeadRun([], [], [], rows)
     for done in range(n_steps):
-        mark = partial(_mark_active, heads=heads.reshape(-1, n_features), tau=tau, first=not done)
+        mark = partial(_mark_active, heads=heads.reshape(-1, n_features), tau=tau)
         rows = rows.derive(mark, keep=True)
         flipped, n_flipped = rows.sum(partial(_flips, n_groups=shape[0]))
         sums, n_active = sums + flipped.reshape(sums.shape), n_active + n_flipped.reshape(shape)
         run.heads.append(heads)
         run.sums.append(sums)
         run.n_active.append(n_active)
-        heads = (1 - step * alpha) * heads + step * hinge_pull(groups, sums)
+        heads = (1 - step * alpha) * heads + step * hinge_descent(groups, sums)
         progress("Matching gradients", done + 1, n_steps)
     return replace(run, rows=rows)
 
 
-def hinge_pull(groups: Groups, sums: Array) -> Array:
+def hinge_descent(groups: Groups, sums: Array) -> Array:
     """``G``, minus the gradient of the mean hinge, from sums of shape (group, ..., head, d)."""
     return np.asarray(np.einsum("hk,k...hd->...hd", groups.tau, sums) / groups.weights.sum())
 
@@ -95,10 +101,11 @@ def _activity(scores: Array, tau: Array, group: Array) -> Array:
     return active
 
 
-def _mark_active(block: Block, heads: Array, tau: Array, first: bool) -> Block:
+def _mark_active(block: Block, heads: Array, tau: Array) -> Block:
     scores = np.ascontiguousarray(block.X @ heads.T.astype(block.X.dtype))
     active = _activity(scores, tau.astype(scores.dtype), block.y)
-    return replace(block, state=(*(() if first else block.state), active))
+    earlier = block.active if isinstance(block, ActivityBlock) else ()
+    return ActivityBlock(**vars(block.with_rows(block.X)), active=(*earlier, active))
 
 
 @compiled
@@ -112,10 +119,10 @@ def _add_flipped_rows(X: Array, weight: Array, change: Array, rows: Array, sums:
                     total[j] += factor * row[j]
 
 
-def _flips(block: Block, n_groups: int) -> tuple[Array, Array]:
+def _flips(block: ActivityBlock, n_groups: int) -> tuple[Array, Array]:
     """By group and head, the signed sum and count of the rows whose activity has just flipped."""
-    X, now = block.X, block.state[-1].view(np.int8)
-    change = now - (block.state[-2].view(np.int8) if len(block.state) > 1 else np.int8(1))
+    X, now = block.X, block.active[-1].view(np.int8)
+    change = now - (block.active[-2].view(np.int8) if len(block.active) > 1 else np.int8(1))
     sums = np.zeros((n_groups, change.shape[1], X.shape[1]), X.dtype)
     counts = np.zeros(sums.shape[:2], int)
     flipped = change.any(axis=1)
@@ -140,9 +147,9 @@ def _add_credit(active: Array, credit: Array, group: Array, totals: Array) -> No
         totals[i] += total
 
 
-def row_credit(block: Block, credit: Array) -> tuple[Array, Array, Array]:
+def row_credit(block: ActivityBlock, credit: Array) -> tuple[Array, Array, Array]:
     """Each row's position, group, and total of ``credit[step, group, head]`` while active."""
     totals = np.zeros(len(block))
-    for active, rates in zip(block.state, credit, strict=True):
+    for active, rates in zip(block.active, credit, strict=True):
         _add_credit(active, rates, block.y, totals)
     return block.index, block.y, totals * block.weight

@@ -26,7 +26,7 @@ _TREE_FACTOR = 8
 
 
 @dataclass(frozen=True)
-class Lesson:
+class RowProblem:
     """Real rows, drawn by weight, and the synthetic rows that should teach a learner as they do."""
 
     real: Block
@@ -37,18 +37,20 @@ class Lesson:
     seed: int
 
 
-def learn_rows(lesson: Lesson, target: Any, progress: Progress) -> dict[str, tuple[Array, Array]]:
+def learn_rows(
+    problem: RowProblem, target: Any, progress: Progress
+) -> dict[str, tuple[Array, Array]]:
     """The rows and the loss at each step, for each run that the budget allows."""
 
     def run(name: str) -> tuple[Array, Array] | None:
         rate, strength = _RUNS[name]
-        real, start = lesson.real, lesson.start
+        real, start = problem.real, problem.start
         n_features, batch_size = start.X.shape[1], min(_BATCH, 2 * len(real))
-        setting = start.y, start.weight, n_features, lesson.radius
+        setting = start.y, start.weight, n_features, problem.radius
         own = proxy_for(target, *setting)
         proxies, floors = [own] if own else panel_proxies(*setting), None
         if own is None:
-            strength *= (_TREE_FACTOR if is_made_of_trees(target) else 1) / lesson.radius**2
+            strength *= (_TREE_FACTOR if is_made_of_trees(target) else 1) / problem.radius**2
             proxies.append(MarginalProxy(start.y, real, strength))
             floors = Floors.of(real)
         # Leave out the dearest proxies until a run is worth starting.
@@ -59,12 +61,12 @@ def learn_rows(lesson: Lesson, target: Any, progress: Progress) -> dict[str, tup
         n_steps = int(
             min(_MAX_STEPS, _MAX_EPOCHS * max(len(real) / _BATCH, 0.5), _EFFORT / costs[n_kept - 1])
         )
-        batches = np.random.default_rng(lesson.seed).choice(
+        batches = np.random.default_rng(problem.seed).choice(
             len(real), (n_steps, batch_size), p=real.weight / real.weight.sum()
         )
         with config_context(assume_finite=True, skip_parameter_validation=True):
             return _descend(
-                lesson,
+                problem,
                 proxies[:n_kept],
                 floors,
                 rate,
@@ -77,7 +79,7 @@ def learn_rows(lesson: Lesson, target: Any, progress: Progress) -> dict[str, tup
 
 
 def _descend(
-    lesson: Lesson,
+    problem: RowProblem,
     proxies: list[Proxy],
     floors: Floors | None,
     rate: float,
@@ -85,22 +87,22 @@ def _descend(
     progress: Progress,
 ) -> tuple[Array, Array]:
     """The proxies see the rows rounded, and their gradient passes straight through the rounding."""
-    domain = lesson.domain
-    rows = np.array(lesson.start.X, np.float32 if domain.fits_float32 else np.float64, order="C")
-    optimiser, losses = Adam(rows, rate * lesson.radius, len(batches)), np.zeros(len(batches))
+    domain = problem.domain
+    rows = np.array(problem.start.X, np.float32 if domain.fits_float32 else np.float64, order="C")
+    optimiser, losses = Adam(rows, rate * problem.radius, len(batches)), np.zeros(len(batches))
 
     def rounded() -> Array:
         return domain.snap(rows if floors is None else floors.snap(rows))
 
     for step, drawn in enumerate(batches):
-        batch, seen = lesson.real[drawn], rounded()
+        batch, seen = problem.real[drawn], rounded()
         batch = replace(batch, X=batch.X.astype(rows.dtype, copy=False))
         gradient = np.zeros_like(rows)
         for proxy in proxies:
             loss, slope = proxy.gradient(seen, batch)
             losses[step] += loss
             gradient += slope
-        gradient[~lesson.movable | ~np.isfinite(gradient.sum(axis=1))] = 0
+        gradient[~problem.movable | ~np.isfinite(gradient.sum(axis=1))] = 0
         optimiser.step(gradient)
         domain.confine(rows)
         if floors is not None:

@@ -17,7 +17,8 @@ from sklearn.utils.validation import has_fit_parameter
 from corelet._types import Array, Matrix
 from corelet.condense.proxies import LogisticProxy, NeighbourProxy, Proxy
 from corelet.condense.svm_proxy import SVMProxy
-from corelet.kernels import KERNEL_NAMES, Kernel
+from corelet.kernels import Kernel
+from corelet.model import KERNEL_NAMES
 from corelet.rows import Block, block_slices, dense
 
 LEARNERS: dict[str, Callable[[], Any]] = {

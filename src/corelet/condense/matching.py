@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from corelet._types import Array, Progress, silent
-from corelet.condense.heads import Groups, HeadRun, hinge_pull, row_credit, run_heads
+from corelet.condense.heads import Groups, HeadRun, hinge_descent, row_credit, run_heads
 from corelet.rows import Dataset, Rows
 
 
@@ -86,12 +86,12 @@ def replay(
     weights = np.maximum(groups.weights, 1e-300)[:, None]
     active = np.empty((n_restarts, n_steps, n_groups, n_heads), bool)
     before = np.empty((n_steps, n_restarts, *samples.shape))
-    pulls = [hinge_pull(groups, sums) for sums in run.sums[:n_steps]]
+    descents = [hinge_descent(groups, sums) for sums in run.sums[:n_steps]]
     for restart, step in np.ndindex(n_restarts, n_steps):
         before[step, restart] = samples
         on = active[restart, step] = tau * (samples @ run.heads[step][restart].T) < 1
         if rates.pooled:
-            mismatch = pulls[step][restart] - (on * tau).T @ samples / n_groups
+            mismatch = descents[step][restart] - (on * tau).T @ samples / n_groups
             samples = samples + eta / n_heads * (on * tau) @ mismatch
         else:
             seen = (on[:, None].astype(float) @ run.sums[step][:, restart])[:, 0] / weights
@@ -100,7 +100,7 @@ def replay(
     def mean_norm(vectors: Array) -> Array:
         return np.asarray(np.sqrt(np.einsum("trhd,trhd->rth", vectors, vectors)).mean(axis=2))
 
-    penalty, real = rates.alpha * np.array(run.heads[:n_steps]), np.array(pulls)
+    penalty, real = rates.alpha * np.array(run.heads[:n_steps]), np.array(descents)
     synthetic = (active * tau).transpose(1, 0, 3, 2) @ before / n_groups
     n_active = np.array(run.n_active[:n_steps]).transpose(2, 0, 1, 3)
     trace = Trace(

@@ -85,7 +85,7 @@ class LogisticProxy(Proxy):
     ) -> None:
         super().__init__(labels, weight)
         # Two softmax heads split one binary model's penalty, so they take half its C.
-        self._price = (C / 2 if self.members.shape[1] == 2 else C) * weight[:, None]
+        self._row_C = (C / 2 if self.members.shape[1] == 2 else C) * weight[:, None]
         self._n_rounds, self._n_cg = n_rounds, n_cg
         self._coef = self._adjoint = np.empty(0)
 
@@ -108,20 +108,20 @@ class LogisticProxy(Proxy):
         in_coef = np.vstack([batch.X.T @ residual - np.outer(origin, totals), totals])
         adjoint = self._adjoint = self._solve(design, chances, in_coef, self._adjoint)
         bent = self._bend(chances, design @ adjoint)
-        slope = (self._price * (chances - self.members)).astype(rows.dtype)
+        slope = (self._row_C * (chances - self.members)).astype(rows.dtype)
         return loss, -(slope @ adjoint[:-1].T + bent @ coef[:-1].T)
 
     def _fit(self, design: Array, coef: Array) -> tuple[float, Array]:
         log_chances = log_softmax(design @ coef, axis=1)
         objective = (
-            np.square(coef[:-1]).sum() / 2 - (self._price * self.members * log_chances).sum()
+            np.square(coef[:-1]).sum() / 2 - (self._row_C * self.members * log_chances).sum()
         )
         return float(objective), np.maximum(log_chances, -40)
 
     def _newton_step(self, design: Array) -> None:
         objective, log_chances = self._fit(design, self._coef)
         chances = np.exp(log_chances)
-        gradient = design.T @ (self._price * (chances - self.members)).astype(design.dtype)
+        gradient = design.T @ (self._row_C * (chances - self.members)).astype(design.dtype)
         gradient[:-1] += self._coef[:-1]
         step = self._solve(design, chances, gradient, None)
         for shrink in (1, 0.25, 0.05, 0.01):
@@ -132,7 +132,7 @@ class LogisticProxy(Proxy):
     def _bend(self, chances: Array, move: Array) -> Array:
         """How the weighted residuals answer a move of the scores."""
         centred = move - (chances * move).sum(axis=1, keepdims=True)
-        return np.asarray(self._price * chances * centred, move.dtype)
+        return np.asarray(self._row_C * chances * centred, move.dtype)
 
     def _solve(self, design: Array, chances: Array, target: Array, start: Array | None) -> Array:
         """The inverse Hessian times ``target``, by a few rounds of conjugate gradients."""

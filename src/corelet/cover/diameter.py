@@ -15,7 +15,7 @@ _CHUNK = 512
 
 @dataclass(frozen=True)
 class Cover:
-    """The core points so far, which classes gave one, and how many rows have been seen."""
+    """The core points so far, which strata gave one, and how many rows have been seen."""
 
     points: Matrix
     has_point: Array
@@ -25,9 +25,9 @@ class Cover:
 def cover_by_diameter(data: Dataset, diameter: float, max_points: int) -> Cover:
     """Scan the rows in order, and give up as soon as the points outnumber ``max_points``.
 
-    The first row of a class always becomes a core point.
+    The first row of a stratum always becomes a core point.
     """
-    empty = Cover(None, np.zeros(len(data.classes), bool))
+    empty = Cover(None, np.zeros(len(data.strata), bool))
     return data.rows.fold(partial(_extend, radius=diameter / 2, max_points=max_points), empty)
 
 
@@ -51,10 +51,10 @@ def _extend_by_chunk(cover: Cover, chunk: Block, radius: float) -> Cover:
     slack = 1e-9 * squared_norms(shifted).max()
     near = euclidean_distances(shifted, squared=True) <= radius**2 + slack
     chosen = []
-    for i, label in enumerate(chunk.y):
-        if not (covered[i] and has_point[label]):
+    for i, stratum in enumerate(chunk.stratum):
+        if not (covered[i] and has_point[stratum]):
             chosen.append(i)
-            has_point[label] = True
+            has_point[stratum] = True
             later = i + 1 + np.flatnonzero(near[i, i + 1 :] & ~covered[i + 1 :])
             covered[later] = squared_norms(precise[later] - precise[[i] * len(later)]) <= radius**2
     points = X[chosen] if cover.points is None else stack([cover.points, X[chosen]])

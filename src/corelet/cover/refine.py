@@ -1,15 +1,16 @@
 """Learn where the core points sit, together with their coefficients, by minibatch descent."""
 
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from corelet._types import Array, Matrix, Progress
 from corelet.kernels import Basis
-from corelet.losses import signs
+from corelet.problem import Problem
 from corelet.rows import Block, add, dense, parallel_map
 from corelet.solvers.adam import Adam
-from corelet.solvers.objective import Problem, scores
+from corelet.solvers.objective import scores
 
 _BATCH = 512
 _MAX_EPOCHS = 100
@@ -25,8 +26,7 @@ def batch_gradient(
 ) -> tuple[Array, Array]:
     """The gradient of a batch's weighted loss in the coefficients and in the points."""
     values, slopes = basis.values_and_slopes(batch.X)
-    sign = signs(batch.y, problem.heads)
-    residual = problem.loss.at(sign * scores(values, coef))[1] * sign * batch.weight[:, None]
+    residual = problem.terms(batch.y, scores(values, coef)).slope * batch.weight[:, None]
     residual = residual.astype(values.dtype)
     in_coef = np.column_stack([residual.T @ values, residual.sum(axis=0) * problem.fit_intercept])
     slopes *= residual @ coef[:, :-1].astype(values.dtype)
@@ -62,7 +62,7 @@ def learn_points(
     batches = rng.choice(
         len(sample), (n_steps, 2, _BATCH // 2), p=sample.weight / sample.weight.sum()
     )
-    even = Block(sample.X, sample.y, np.ones(len(sample)), sample.index)
+    even = replace(sample, weight=np.ones(len(sample)))
     for step, halves in enumerate(batches):
         gradient = partial(_half_gradient, even, basis.at(points), coef, problem)
         gradients = reduce(add, parallel_map(gradient, list(halves)))

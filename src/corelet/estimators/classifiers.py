@@ -5,11 +5,15 @@ from typing import Any, ClassVar
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from corelet import losses
-from corelet.estimators.inputs import NOT_NEGATIVE, keep_arguments
-from corelet.estimators.machine import KernelMachine
+from corelet._compat import public
+from corelet.estimators.base import (
+    NOT_NEGATIVE,
+)
+from corelet.estimators.machine import MACHINE_CONSTRAINTS, KernelMachine
+from corelet.problem import losses
 
 
+@public
 class CoresetSVC(KernelMachine):
     """A kernel support vector classifier whose model is a small set of core points.
 
@@ -74,10 +78,23 @@ class CoresetSVC(KernelMachine):
     history_ : dict of ndarray
         "objective" after each pass, and the "stage_n_core" and held-out "stage_accuracy" of each
         core set that ``n_core="auto"`` judged.
+
+    References
+    ----------
+    Tan, Zhang and Wang, "Coreset Stochastic Variance-Reduced Gradient with Application to Optimal
+    Margin Distribution Machine".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from corelet import CoresetSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> CoresetSVC(n_core=9, random_state=0).fit(X, y).predict(X[:2])
+    array([0, 0])
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **KernelMachine._parameter_constraints,
+        **MACHINE_CONSTRAINTS,
         "loss": [StrOptions({"squared_hinge", "hinge"})],
     }
 
@@ -110,12 +127,37 @@ class CoresetSVC(KernelMachine):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        keep_arguments(self, locals())
+        self.C = C
+        self.loss = loss
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.nu = nu
+        self.n_core = n_core
+        self.diameter = diameter
+        self.refine = refine
+        self.solver = solver
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.probability = probability
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.step_size = step_size
+        self.epoch_length = epoch_length
+        self.snapshot = snapshot
+        self.max_memory = max_memory
+        self.device = device
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _loss(self) -> losses.Loss:
         return losses.hinge() if self.loss == "hinge" else losses.squared_hinge()
 
 
+@public
 class CoresetODM(KernelMachine):
     """An Optimal margin Distribution Machine whose model is a small set of core points.
 
@@ -130,11 +172,17 @@ class CoresetODM(KernelMachine):
     mu : float, default=0.4
         The cost of a margin that is too large, relative to one that is too small.
 
-    The other parameters, and the attributes, are those of :class:`CoresetSVC`.
+    The other parameters, the attributes and the reference are those of :class:`CoresetSVC`.
+
+    Examples
+    --------
+    >>> from corelet import CoresetODM
+    >>> CoresetODM().fit([[0], [1], [4], [5]], [1, 1, 2, 2]).predict([[4.5]])
+    array([2])
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **KernelMachine._parameter_constraints,
+        **MACHINE_CONSTRAINTS,
         "theta": [Interval(Real, 0, 1, closed="left")],
         "mu": [NOT_NEGATIVE],
     }
@@ -169,7 +217,32 @@ class CoresetODM(KernelMachine):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        keep_arguments(self, locals())
+        self.C = C
+        self.theta = theta
+        self.mu = mu
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.nu = nu
+        self.n_core = n_core
+        self.diameter = diameter
+        self.refine = refine
+        self.solver = solver
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.probability = probability
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.step_size = step_size
+        self.epoch_length = epoch_length
+        self.snapshot = snapshot
+        self.max_memory = max_memory
+        self.device = device
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _loss(self) -> losses.Loss:
         return losses.odm(float(self.theta), float(self.mu))

@@ -1,29 +1,33 @@
 """The estimator that condenses to any budget."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
-from corelet._types import Array, Matrix, silent
-from corelet.condense.contest import Brief, hold_contest
+from corelet import policy
+from corelet._compat import public
+from corelet._types import Array, silent
+from corelet.condense.contest import Goal, choose_rows
 from corelet.condense.domain import Domain
 from corelet.condense.learners import LEARNERS
 from corelet.cover.kmeans import share_out
 from corelet.estimators import inputs
+from corelet.estimators.base import (
+    COMMON_CONSTRAINTS,
+    COUNT,
+    Estimator,
+    draw_seed,
+    fitting,
+)
 from corelet.estimators.frames import Resampler, empty_like, rows_like
-from corelet.estimators.inputs import COUNT
-from corelet.rows import Dataset
+from corelet.rows import Dataset, seeds
 from corelet.rows.memory import memory_budget
 
-_POOL_ROWS = 150_000
-_POOL_PER_ROW = 10
 
-
-class Condenser(Resampler, BaseEstimator):
+@public
+class Condenser(Resampler, Estimator):
     """Replace a training set by a few rows per class on which learners still score well.
 
     The candidates are random rows, per-class k-means and its medoids, gradient matching, and rows
@@ -65,10 +69,18 @@ class Condenser(Resampler, BaseEstimator):
         The same, learner by learner.
     history_ : dict of ndarray
         The proxies' loss at each step, for each candidate that was learned.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from corelet import Condenser
+    >>> rows, labels = Condenser(2, target="knn").fit_resample(*load_iris(return_X_y=True))
+    >>> rows.shape
+    (6, 4)
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **inputs.COMMON_CONSTRAINTS,
+        **COMMON_CONSTRAINTS,
         "per_class": [COUNT, dict],
         "target": [HasMethods(["fit", "predict"]), StrOptions(set(LEARNERS)), None],
         "size": [COUNT, None],
@@ -91,31 +103,34 @@ class Condenser(Resampler, BaseEstimator):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        inputs.keep_arguments(self, locals())
+        self.per_class = per_class
+        self.target = target
+        self.size = size
+        self.weighted = weighted
+        self.real_only = real_only
+        self.clip = clip
+        self.max_memory = max_memory
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Condense the rows ``X`` with labels ``y``."""
         dtype = X.dtype if hasattr(X, "dtype") else np.asarray(empty_like(X)).dtype
         is_whole = isinstance(dtype, np.dtype) and dtype.kind in "biu"
-        self._fit(X, y, sample_weight, np.rint if is_whole and self.clip else None)
-        if is_whole and (self.clip or self.real_only):
-            self.samples_: Matrix = self.samples_.astype(dtype)
-        return self
-
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, rounding: Callable[[Array], Array] | None
-    ) -> None:
-        with inputs.fitting(self) as progress:
+        rounding = np.rint if is_whole and self.clip else None
+        with fitting(self) as progress:
             data = inputs.training_data(self, X, y, sample_weight)
             inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
-            budget, data = self._budget(data)[data.class_counts > 0], data.without_empty_classes()
+            budget = self._budget(data)[data.counts > 0]
+            data = data.without_empty_strata()
             memory = memory_budget(self.max_memory)
-            seed = inputs.draw_seed(self.random_state)
-            brief = Brief(
+            seed = draw_seed(self.random_state)
+            goal = Goal(
                 budget=budget,
-                classes=data.classes,
+                classes=data.strata,
                 target=self.target,
-                domain=Domain.of(data, self.clip, rounding),
+                domain=Domain.of(data, self.clip, data.rounding or rounding),
                 real_only=self.real_only,
                 weighted=self.weighted,
                 present=partial(rows_like, empty_like(X)),
@@ -123,27 +138,32 @@ class Condenser(Resampler, BaseEstimator):
                 seed=seed,
                 progress=progress if data.rows.is_local else silent,
             )
-            pool = data.sample(_POOL_ROWS, memory / 6, seed + 300, least=_POOL_PER_ROW * budget)
-            outcome = pool.rows.apply(partial(hold_contest, brief=brief))
+            pool = data.sample(
+                policy.POOL_ROWS, memory / 6, seed + seeds.POOL, least=policy.POOL_PER_ROW * budget
+            )
+            outcome = pool.rows.apply(partial(choose_rows, goal=goal))
             rows = outcome.rows
-            self.samples_, self.labels_ = rows.X, data.classes[rows.y]
+            keeps_type = is_whole and (self.clip or self.real_only)
+            self.samples_ = rows.X.astype(dtype) if keeps_type else rows.X
+            self.labels_ = data.strata[rows.y]
             # The pool only estimates the priors; these are exact.
-            weight = (data.class_weights / np.bincount(rows.y))[rows.y]
+            weight = (data.weights / np.bincount(rows.y))[rows.y]
             self.sample_weight_, self.sample_indices_ = weight / weight.mean(), rows.index
             self.method_, self.learner_scores_ = outcome.winner, outcome.scores
             self.history_ = outcome.losses
             self.scores_ = {
                 name: float(np.mean(list(by.values()))) for name, by in outcome.scores.items()
             }
+        return self
 
     def _budget(self, data: Dataset) -> Array:
-        labels = data.classes.tolist()
+        labels = data.strata.tolist()
         if self.size is not None:
-            if self.size < (n_classes := np.count_nonzero(data.class_counts)):
+            if self.size < (n_classes := np.count_nonzero(data.counts)):
                 raise ValueError(
                     f"size={self.size} cannot give each of the {n_classes} classes a row."
                 )
-            return share_out(self.size, data.class_weights, data.class_counts, least=1)
+            return share_out(self.size, data.weights, data.counts, least=1)
         if not isinstance(self.per_class, dict):
             return np.full(len(labels), self.per_class)
         if set(self.per_class) != set(labels):

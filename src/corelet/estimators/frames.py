@@ -16,7 +16,9 @@ def empty_like(original: Any) -> Any:
     if isinstance(original, Dataset):
         return sparse.csr_matrix((1, 1)) if original.is_sparse else np.empty(0)
     if is_dask(original):
-        return original._meta
+        from corelet.rows.cluster import empty_partition
+
+        return empty_partition(original)
     if nw.dependencies.is_into_dataframe(original) or nw.dependencies.is_into_series(original):
         return nw.from_native(original, eager_only=True, allow_series=True).head(0).to_native()
     return type(original)((1, 1)) if sparse.issparse(original) else np.empty(0)

@@ -1,63 +1,26 @@
 """What users pass to ``fit`` and ``predict``, checked and turned into rows."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from numbers import Integral, Real
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from corelet._progress import progress_bar
-from corelet._types import Array, Matrix, Progress
+from corelet import policy
+from corelet._types import Array, Matrix
+from corelet.kernels import Basis
+from corelet.model import Model
+from corelet.model.basis import PlainBasis
 from corelet.rows import Dataset, block_slices, from_arrays, parallel_map, use_threads
 from corelet.rows.dataset import require_finite
 
-COUNT = Interval(Integral, 1, None, closed="left")
-POSITIVE = Interval(Real, 0, None, closed="neither")
-NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
-# The parameters that every estimator has.
-COMMON_CONSTRAINTS: dict[str, list[Any]] = {
-    "max_memory": [COUNT, str, None],
-    "random_state": ["random_state"],
-    "n_jobs": [COUNT, Interval(Integral, None, -1, closed="right"), None],
-    "verbose": ["verbose"],
-}
 # NaN and infinity are caught block by block, in a pass that is made anyway.
 _MATRIX_CHECKS = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
-# A column with this many times the typical spread decides every distance alone.
-_LOPSIDED = 1000
-# Up to this many rows, starting threads takes longer than predicting.
-_FEW_ROWS = 64
-
-
-def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
-    """Store a constructor's arguments untouched, as scikit-learn requires."""
-    vars(estimator).update({name: arguments[name] for name in estimator._parameter_constraints})
-
-
-@contextmanager
-def fitting(estimator: Any) -> Iterator[Progress]:
-    """Check the parameters and start the threads. A failed or interrupted fit changes nothing."""
-    estimator._validate_params()
-    before = vars(estimator).copy()
-    try:
-        with use_threads(estimator.n_jobs), progress_bar(bool(estimator.verbose)) as progress:
-            yield progress
-    except BaseException:
-        vars(estimator).clear()
-        vars(estimator).update(before)
-        raise
-
-
-def draw_seed(random_state: Any) -> int:
-    """The integer that all of a fit's randomness derives from."""
-    return int(check_random_state(random_state).randint(2**30))
 
 
 def _canonical(X: Matrix) -> Matrix:
@@ -87,7 +50,7 @@ def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Dataset
         classes, codes = np.unique(y, return_inverse=True)
         data = Dataset.scan(from_arrays(_canonical(X), codes, weight), classes)
     require_two_classes(data)
-    estimator.classes_ = data.classes
+    estimator.classes_ = data.strata
     return data
 
 
@@ -99,7 +62,7 @@ def _weights(sample_weight: Any, y: Array) -> Array:
 
 def require_two_classes(data: Dataset) -> None:
     """Refuse rows that leave nothing to tell apart."""
-    present = data.classes[data.class_counts > 0].tolist()
+    present = data.strata[data.counts > 0].tolist()
     if not present:
         raise ValueError("There are no rows to learn from, or all sample weights are zero.")
     if len(present) == 1:
@@ -114,7 +77,7 @@ def warn_if_lopsided(data: Dataset, names: Array | None) -> None:
         return
     # The upper quartile ignores nearly constant columns, such as the rim of an image.
     ratio = varying[-1] / np.quantile(varying[:-1], 0.75)
-    if ratio > _LOPSIDED:
+    if ratio > policy.LOPSIDED:
         column = spread.argmax() if names is None else repr(names[spread.argmax()])
         warnings.warn(
             f"Column {column} has {ratio:.2g} times the scale of the others, so it decides the "
@@ -147,29 +110,48 @@ def by_blocks(function: Callable[[Matrix], Array], X: Matrix, n_jobs: int | None
         require_finite(block)
         return function(block)
 
-    if X.shape[0] <= _FEW_ROWS:
+    if X.shape[0] <= policy.SMALL_BATCH_ROWS:
         return checked(slice(None))
     with use_threads(n_jobs):
         return np.concatenate(parallel_map(checked, block_slices(X.shape[0])))
 
 
-def answer(
-    estimator: Any,
-    X: Any,
-    function: Callable[[Matrix], Array],
-    finish: Callable[[Array], Array],
-    empty: Array,
-) -> Any:
-    """``finish`` of the function's results, which are ``empty`` for no rows. Lazy on Dask."""
+def score_rows(model: Model, X: Matrix, n_jobs: int | None) -> Array:
+    """The model's scores: by NumPy for a small batch, or else by compiled loops on threads."""
+    basis = PlainBasis if X.shape[0] <= policy.SMALL_BATCH_ROWS else Basis
+    return by_blocks(partial(model.scores, basis=basis), X, n_jobs)
+
+
+def predict_rows(estimator: Any, X: Any, function: Callable[[Matrix], Array]) -> Any:
+    """The function's result for the validated rows, which is lazy on Dask."""
     if not is_dask(X):
-        return finish(by_blocks(function, query_matrix(estimator, X), estimator.n_jobs))
+        return function(query_matrix(estimator, X))
     from corelet.rows import cluster
 
-    return cluster.map_rows(
-        lambda rows: answer(estimator, rows, function, finish, empty), X, finish(empty)
-    )
+    for_no_rows = function(np.zeros((1, estimator.n_features_in_)))[:0]
+    return cluster.map_rows(partial(predict_rows, estimator, function=function), X, for_no_rows)
 
 
 def is_dask(X: Any) -> bool:
     """Whether this is a Dask collection, without importing Dask."""
     return type(X).__module__.startswith("dask")
+
+
+def with_class_weight(data: Dataset, class_weight: dict[Any, float] | str | None) -> Dataset:
+    """The rows with each class's weight applied."""
+    if class_weight is None:
+        return data
+    if isinstance(class_weight, str):
+        totals = data.weights
+        return data.reweighted(totals[totals > 0].mean() / np.where(totals > 0, totals, 1))
+    labels = data.strata.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, so extra keys are wrong only if some class has none.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], float)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError("class_weight must be finite and not negative.")
+    data = data.reweighted(factors)
+    require_two_classes(data)
+    return data

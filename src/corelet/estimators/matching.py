@@ -1,26 +1,35 @@
 """The estimator for gradient matching."""
 
+from dataclasses import asdict
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from corelet._compat import public
 from corelet.condense.evaluators import EVALUATORS
 from corelet.condense.matching import Rates, Trace, match_gradients
 from corelet.condense.schedule import score_lengths
 from corelet.estimators import inputs
+from corelet.estimators.base import (
+    COMMON_CONSTRAINTS,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Estimator,
+    draw_seed,
+    fitting,
+)
 from corelet.estimators.frames import Resampler
-from corelet.estimators.inputs import COUNT, NOT_NEGATIVE, POSITIVE
-from corelet.losses import head_classes, signs
-from corelet.rows import dense, group_sums
+from corelet.problem.tasks import Classification
+from corelet.rows import dense, group_sums, seeds
 from corelet.rows.dataset import as_floats
 from corelet.rows.memory import memory_budget
-from corelet.theory.binomial import upper_bound
 from corelet.theory.condensation import certify
 from corelet.theory.risk import Population
 from corelet.theory.windows import Run
@@ -28,7 +37,8 @@ from corelet.theory.windows import Run
 _SCHEDULE_ROWS = 15_000
 
 
-class GradientMatching(Resampler, BaseEstimator):
+@public
+class GradientMatching(Resampler, Estimator):
     """Condense a training set to one synthetic row per class, by matching hinge SVM gradients.
 
     Each restart draws new linear heads and trains them on the real rows for ``n_steps``, while the
@@ -72,10 +82,25 @@ class GradientMatching(Resampler, BaseEstimator):
     n_steps_ : int
     step_scores_ : dict
         The held-out accuracy of each length that "auto" compared.
+    rates_, tau_, restart_samples_, weighted_
+        For the certificate: the rates in force, each head's sign for each class, the samples as
+        each restart began, and whether the rows had weights.
+
+    References
+    ----------
+    "Provable Generalization of Dataset Condensation for Classification via Signal–Noise Dynamics",
+    by anonymous authors. docs/gradient-matching.md lists where we depart from it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from corelet import GradientMatching
+    >>> GradientMatching(random_state=0).fit(*load_iris(return_X_y=True)).samples_.shape
+    (3, 4)
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **inputs.COMMON_CONSTRAINTS,
+        **COMMON_CONSTRAINTS,
         "n_restarts": [COUNT],
         "n_steps": [COUNT, StrOptions({"auto"})],
         "alpha": [POSITIVE, None],
@@ -104,21 +129,35 @@ class GradientMatching(Resampler, BaseEstimator):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        inputs.keep_arguments(self, locals())
+        self.n_restarts = n_restarts
+        self.n_steps = n_steps
+        self.alpha = alpha
+        self.weight_step = weight_step
+        self.sample_step = sample_step
+        self.weight_scale = weight_scale
+        self.sample_scale = sample_scale
+        self.rule = rule
+        self.one_vs_rest = one_vs_rest
+        self.max_memory = max_memory
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the samples."""
-        with inputs.fitting(self) as progress:
-            data = inputs.training_data(self, X, y, sample_weight).without_empty_classes()
-            self.classes_ = data.classes
+        with fitting(self) as progress:
+            data = inputs.training_data(self, X, y, sample_weight).without_empty_strata()
+            self.classes_ = data.strata
             names = ("alpha", "weight_step", "sample_step", "weight_scale", "sample_scale")
             given = {name: getattr(self, name) for name in names}
             rates = Rates.for_data(data, self.rule == "pooled", **given)
             if rates.alpha * rates.weight_step > 1 + 1e-12:
                 raise ValueError("alpha * weight_step must be at most 1, or the heads oscillate.")
-            labels = np.arange(len(data.classes))
-            tau = signs(labels, labels if self.one_vs_rest else head_classes(len(labels))).T
-            seed, memory = inputs.draw_seed(self.random_state), memory_budget(self.max_memory)
+            n_classes = len(data.strata)
+            tau = 2 * np.eye(n_classes) - 1
+            if not self.one_vs_rest:
+                tau = tau[-Classification(n_classes).n_heads :]
+            seed, memory = draw_seed(self.random_state), memory_budget(self.max_memory)
             samples, heads = rates.draw(tau, self.n_restarts, data.n_features, seed)
 
             n_steps, self.step_scores_ = self.n_steps, {}
@@ -132,9 +171,8 @@ class GradientMatching(Resampler, BaseEstimator):
                     memory=memory,
                     seed=seed,
                 )
-                self.step_scores_ = data.sample(_SCHEDULE_ROWS, memory / 8, seed + 1).rows.apply(
-                    score
-                )
+                sample = data.sample(_SCHEDULE_ROWS, memory / 8, seed + seeds.SCHEDULE_SAMPLE)
+                self.step_scores_ = sample.rows.apply(score)
                 n_steps = max(self.step_scores_, key=self.step_scores_.__getitem__)
             matched = match_gradients(
                 data.rows,
@@ -142,17 +180,20 @@ class GradientMatching(Resampler, BaseEstimator):
                 samples,
                 heads,
                 rates,
-                n_steps=n_steps,
+                n_steps=int(n_steps),
                 n_positions=data.n_positions,
                 memory=memory,
                 progress=progress,
             )
-            self._rates, self._tau, self._restart_samples = rates, tau, matched.restart_samples
-            self.samples_, self.labels_, self.n_steps_ = matched.samples, data.classes, int(n_steps)
+            self.rates_, self.tau_ = asdict(rates), tau
+            self.restart_samples_ = matched.restart_samples
+            self.samples_, self.labels_, self.n_steps_ = matched.samples, data.strata, int(n_steps)
             self.init_samples_, self.init_heads_ = samples, heads
             self.init_coef_, self.row_coef_ = matched.init_coef, matched.row_coef
             self.trace_ = vars(matched.trace)
-            self._unweighted = sample_weight is None or bool((np.asarray(sample_weight) == 1).all())
+            self.weighted_ = sample_weight is not None and bool(
+                np.any(np.asarray(sample_weight) != 1)
+            )
         return self
 
     def predict(self, X: Any, evaluator: str = "prototype") -> Any:
@@ -161,7 +202,9 @@ class GradientMatching(Resampler, BaseEstimator):
             raise ValueError(f"evaluator must be one of {list(EVALUATORS)}, not {evaluator!r}.")
         check_is_fitted(self)
         classify = partial(EVALUATORS[evaluator], self.samples_)
-        return inputs.answer(self, X, classify, self.labels_.take, np.zeros(0, int))
+        return inputs.predict_rows(
+            self, X, lambda rows: self.labels_[inputs.by_blocks(classify, rows, self.n_jobs)]
+        )
 
     def score(self, X: Any, y: Any, evaluator: str = "prototype") -> float:
         """The evaluator's accuracy."""
@@ -187,7 +230,7 @@ class GradientMatching(Resampler, BaseEstimator):
         X, y = as_floats(inputs.query_matrix(self, X)), np.ravel(y)
         if not 0 < confidence < 1:
             raise ValueError(f"confidence must be between 0 and 1, not {confidence}.")
-        if not self._unweighted:
+        if self.weighted_:
             raise ValueError("The certificates are proved for rows without weights.")
         classes, codes = np.unique(y, return_inverse=True)
         n_fitted = len(y) if self.row_coef_ is None else len(self.row_coef_)
@@ -202,10 +245,10 @@ class GradientMatching(Resampler, BaseEstimator):
         run = Run(
             X,
             codes,
-            self._tau,
-            self._rates,
+            self.tau_,
+            Rates(**self.rates_),
             self.init_heads_,
-            self._restart_samples,
+            self.restart_samples_,
             self.samples_,
             self.row_coef_,
             Trace(**self.trace_),
@@ -218,7 +261,8 @@ class GradientMatching(Resampler, BaseEstimator):
         certificate = certify(run, population, confidence)
         if held_out is not None:
             wrong = self.predict(held_out[0]) != np.ravel(held_out[1])
-            bound = upper_bound(int(wrong.sum()), len(wrong), confidence)
+            test = binomtest(int(wrong.sum()), len(wrong), alternative="less")
+            bound = float(test.proportion_ci(confidence).high)
             certificate["held_out"] = {
                 "rows": len(wrong),
                 "risk": float(wrong.mean()),

@@ -6,24 +6,31 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from corelet import policy
+from corelet._compat import public
 from corelet._types import Array, silent
 from corelet.estimators import inputs
+from corelet.estimators.base import (
+    Estimator,
+    fitting,
+    validate,
+)
 from corelet.estimators.machine import KernelMachine
 from corelet.rows import Block, Dataset
 from corelet.rows.block import stratified_folds
-from corelet.training import Settings
-from corelet.tuning import Standings, race
+from corelet.training.settings import Settings
+from corelet.training.tuning import Standings, compare_settings
 
 _TUNABLE = {"C", "gamma", "theta", "mu"}
-_SAMPLE_ROWS = 60_000
 
 
-class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+@public
+class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
     """Choose C, gamma, theta and mu by cross-validated accuracy, then fit on all rows.
 
     Every setting is tried on 256 core points and the finalists on 1,024; small data uses the exact
@@ -47,6 +54,14 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     cv_results_ : dict
         For each setting its "params", its "mean_test_score", the "n_core" that gave the score, and
         for the finalists the "projected_score" that decides among them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from corelet import CoresetSearchCV, CoresetSVC
+    >>> search = CoresetSearchCV(CoresetSVC(random_state=0), {"C": [1e-4, 10]})
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'C': 10}
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -56,7 +71,9 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     }
 
     def __init__(self, estimator: Any, param_grid: Any = None, *, cv: Any = 3) -> None:
-        inputs.keep_arguments(self, locals())
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.cv = cv
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Search, and fit the best setting."""
@@ -64,24 +81,29 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if self.estimator.diameter is not None:
             raise ValueError("Tuning chooses its own core points. Set n_core, not diameter.")
         probe = clone(self.estimator)
-        with inputs.fitting(probe) as progress:
+        with fitting(probe) as progress:
             data = inputs.training_data(probe, X, y, sample_weight)
-            grid = list(ParameterGrid(self._grid(data)))
+            grid = list(
+                ParameterGrid(
+                    default_grid(probe, data) if self.param_grid is None else self.param_grid
+                )
+            )
             if foreign := set().union(*grid) - _TUNABLE:
                 raise ValueError(f"Only {sorted(_TUNABLE)} can be tuned, not {sorted(foreign)}.")
             trials = [clone(probe).set_params(**params) for params in grid]
             for trial in trials:
-                trial._validate_params()
+                validate(trial)
             listener = progress if data.rows.is_local else silent
-            candidates = [trial._settings(data, listener) for trial in trials]
+            candidates = [trial.settings_for(data, listener) for trial in trials]
             candidates = [replace(settings, seed=candidates[0].seed) for settings in candidates]
-            data, cv = probe._weighted(data), 3 if self.cv is None else self.cv
+            data = inputs.with_class_weight(data, probe.class_weight)
+            cv = 3 if self.cv is None else self.cv
             if isinstance(cv, Integral):
-                data = data.sample(_SAMPLE_ROWS, candidates[0].memory / 8, candidates[0].seed)
+                data = data.sample(policy.TUNING_ROWS, candidates[0].memory / 8, candidates[0].seed)
             else:
                 cv = list(check_cv(cv, y, classifier=True).split(X, y))
             accuracy, sizes, projected = data.rows.apply(
-                partial(_race, classes=data.classes, cv=cv, candidates=candidates)
+                partial(_cross_validate, classes=data.strata, cv=cv, candidates=candidates)
             )
             best = int(np.nanargmax(projected))
             model = clone(self.estimator).set_params(**grid[best]).fit(X, y, sample_weight)
@@ -91,25 +113,12 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             "n_core": sizes,
             "projected_score": projected,
         }
-        self.best_estimator_, self.best_params_, self.best_score_ = (
-            model,
-            grid[best],
-            float(accuracy[best]),
-        )
+        self.best_estimator_, self.best_params_ = model, grid[best]
+        self.best_score_ = float(accuracy[best])
         self.classes_, self.n_features_in_ = model.classes_, model.n_features_in_
         if hasattr(model, "feature_names_in_"):
             self.feature_names_in_ = model.feature_names_in_
         return self
-
-    def _grid(self, data: Dataset) -> Any:
-        if self.param_grid is not None:
-            return self.param_grid
-        grid = {"C": [0.1, 1.0, 10.0, 100.0]}
-        if self.estimator.kernel != "linear":
-            grid["gamma"] = [data.scale_gamma() * factor for factor in (0.25, 1, 4, 16)]
-        if hasattr(self.estimator, "theta"):
-            grid |= {"theta": [0.1, 0.4], "mu": [0.1, 0.8]}
-        return grid
 
     def _best(self) -> Any:
         check_is_fitted(self)
@@ -134,7 +143,7 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _race(rows: Block, classes: Array, cv: Any, candidates: list[Settings]) -> Standings:
+def _cross_validate(rows: Block, classes: Array, cv: Any, candidates: list[Settings]) -> Standings:
     if isinstance(cv, Integral):
         if cv < 2:
             raise ValueError(f"cv must be at least 2, not {cv}.")
@@ -142,4 +151,14 @@ def _race(rows: Block, classes: Array, cv: Any, candidates: list[Settings]) -> S
         folds = [(dealt != fold, dealt == fold) for fold in np.unique(dealt)]
     else:
         folds = [(np.isin(rows.index, fitted), np.isin(rows.index, held)) for fitted, held in cv]
-    return race(rows, classes, folds, candidates)
+    return compare_settings(rows, classes, folds, candidates)
+
+
+def default_grid(estimator: Any, data: Dataset) -> dict[str, list[float]]:
+    """The settings that a search tries unless it is given others."""
+    grid = {"C": [0.1, 1.0, 10.0, 100.0]}
+    if estimator.kernel != "linear":
+        grid["gamma"] = [data.scale_gamma() * factor for factor in (0.25, 1, 4, 16)]
+    if hasattr(estimator, "theta"):
+        grid |= {"theta": [0.1, 0.4], "mu": [0.1, 0.8]}
+    return grid

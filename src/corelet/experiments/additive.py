@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from corelet._compat import public
 from corelet._types import Array
 from corelet.theory.risk import Population
 
@@ -15,6 +16,7 @@ _NOISES = {
 }
 
 
+@public
 class AdditiveModel:
     """A source of rows ``x = means[y] + noise``, with labels from 0.
 
@@ -28,6 +30,12 @@ class AdditiveModel:
         Equal by default.
     noise : {"gaussian", "rademacher", "uniform"}, default="gaussian"
         The distribution of the independent entries that the covariance's root mixes.
+
+    Examples
+    --------
+    >>> from corelet import AdditiveModel
+    >>> AdditiveModel([1.0, 0.0]).sample(100, random_state=0)[0].shape
+    (100, 2)
     """
 
     def __init__(
@@ -36,11 +44,8 @@ class AdditiveModel:
         if noise not in _NOISES:
             raise ValueError(f"noise must be one of {list(_NOISES)}, not {noise!r}.")
         population = Population.of(means, covariance, priors)
-        self.means, self.covariance, self.priors = (
-            population.means,
-            population.covariance,
-            population.priors,
-        )
+        self.means, self.covariance = population.means, population.covariance
+        self.priors = population.priors
         self.noise = noise
         variances, axes = np.linalg.eigh(self.covariance)
         self._root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T

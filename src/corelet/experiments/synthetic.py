@@ -112,7 +112,8 @@ def _aggregation(splits: list[Split]) -> Results:
             ]
             for evaluator in ("Linear SVM", "Nearest centroid")
         )
-        rows += [["paper: random", *TABLE_6["random"]]] * (name == "random")
+        if name == "random":
+            rows.append(["paper: random", *TABLE_6["random"]])
         rows.append([name, *map(spread, (aligned, aligned**2, svm[name], centroid))])
     svm["full data"] = [
         np.mean((X_test @ linear_svm(X, y, 1.0, 0.05) > 0) == y_test)

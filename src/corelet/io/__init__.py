@@ -1,1 +1,1 @@
-"""Files to columns, columns to features and back, the model file, and exports."""
+"""Files to batches of rows, and back."""

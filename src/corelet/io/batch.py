@@ -1,11 +1,10 @@
 """What every reader yields."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from corelet._types import Array, Matrix
-from corelet.io.values import Style
 
 # A batch holds about this many cells.
 BATCH_CELLS = 1 << 21
@@ -18,9 +17,6 @@ class Batch:
     frame: pl.DataFrame | None = None
     has_header: bool = False
     separator: str | None = None
-    # What the user or the cells have settled, and what the kind of file suggests otherwise.
-    style: Style = field(default_factory=Style)
-    likely_style: Style = field(default_factory=lambda: Style("."))
 
     X: Matrix = None
     labels: pl.Series | None = None

@@ -1,8 +1,5 @@
 """Write tables and matrices, in the format that the file's name asks for."""
 
-import bz2
-import gzip
-import lzma
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,14 +10,15 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 from scipy import sparse
+from xopen import xopen
 
+from corelet import limits
+from corelet._atomic import atomic_file, atomic_folder
 from corelet._types import Array, Matrix
-from corelet.io import limits
-from corelet.io.atomic import atomic_file, atomic_folder
 from corelet.io.readers.layout import FORMULA_START
 
 SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
-_COMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_COMPRESSIONS: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
 _SHEET_ROWS = 1_048_575
 _PLAIN_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
@@ -28,7 +26,7 @@ _PLAIN_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 def format_suffix(path: Path) -> str:
     """The suffix that names the format, under any that names a compression."""
     suffix = path.suffix.lower()
-    return Path(path.stem).suffix.lower() if suffix in _COMPRESSORS else suffix
+    return Path(path.stem).suffix.lower() if suffix in _COMPRESSIONS else suffix
 
 
 @contextmanager
@@ -39,8 +37,9 @@ def _output(path: Path) -> Iterator[IO[bytes]]:
         return
     with ExitStack() as stack:
         file = stack.enter_context(atomic_file(path))
-        compress = _COMPRESSORS.get(path.suffix.lower())
-        yield stack.enter_context(compress(file, "wb")) if compress else file
+        if compression := _COMPRESSIONS.get(path.suffix.lower()):
+            file = stack.enter_context(xopen(file, "wb", threads=0, format=compression))
+        yield file
 
 
 def _guarded(cells: pl.Series) -> pl.Series:
@@ -108,7 +107,7 @@ def _write_workbook(frame: pl.DataFrame, file: IO[bytes], header: bool) -> None:
         sheet = workbook.add_worksheet()
         # The default handler would take text such as "{=1+1}" for an array formula.
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        for at, row in enumerate([frame.columns] * header + frame.rows()):
+        for at, row in enumerate([frame.columns, *frame.rows()] if header else frame.rows()):
             sheet.write_row(at, 0, row)
 
 

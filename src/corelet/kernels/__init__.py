@@ -1,21 +1,12 @@
-"""Kernels: each formula once, and its evaluation on blocks of rows."""
+"""Fast kernel blocks, for training and for large batches."""
 
-from corelet.kernels.basis import (
-    DENSE_WIDTH,
-    Basis,
-    as_points,
-    nearest_point,
-    self_similarity,
-    squared_norms,
-)
-from corelet.kernels.expansion import Expansion
-from corelet.kernels.formulas import KERNEL_NAMES, Kernel
+from corelet.kernels.basis import DENSE_WIDTH, Basis, as_points, nearest_point, self_similarity
+from corelet.model import Kernel
+from corelet.model.basis import squared_norms
 
 __all__ = [
     "DENSE_WIDTH",
-    "KERNEL_NAMES",
     "Basis",
-    "Expansion",
     "Kernel",
     "as_points",
     "nearest_point",

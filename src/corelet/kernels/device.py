@@ -8,7 +8,7 @@ from scipy import sparse
 
 from corelet._types import Array, Matrix
 from corelet.kernels.basis import Basis
-from corelet.kernels.formulas import Kernel, profile
+from corelet.model.kernel import Kernel, profile
 from corelet.rows import dense
 
 

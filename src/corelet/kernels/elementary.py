@@ -1,7 +1,4 @@
-"""Elementary functions that take whole tensors in Python and single numbers in compiled loops.
-
-A kernel's formula is written once with these, and serves both the CPU and PyTorch.
-"""
+"""The kernels' formula as a vectorised loop, with compiled forms of its elementary functions."""
 
 import math
 from typing import Any
@@ -10,28 +7,12 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, overload
 
+from corelet._compile import compiled, formula
+from corelet._types import Array
+from corelet.model.kernel import at_least, decay, like, profile, root
+
 # Without "reassoc", which would undo the two-part range reduction below.
 _OPTIONS = {"fastmath": {"contract"}, "forceinline": True, "error_model": "numpy"}
-
-
-def decay(x: Any) -> Any:
-    """``exp(-x)`` for ``x >= 0``."""
-    return (-x).exp()
-
-
-def root(x: Any) -> Any:
-    """The square root."""
-    return x.sqrt()
-
-
-def at_least(x: Any, floor: float) -> Any:
-    """``max(x, floor)``, in the precision of ``x``."""
-    return x.clamp(min=floor)
-
-
-def like(constant: float, x: Any) -> Any:
-    """A constant in the precision of ``x``; a bare one would widen the loop to float64."""
-    return constant
 
 
 def _reinterpret(context: Any, bits: Any) -> Any:
@@ -94,3 +75,21 @@ for _function, _compiled in (
     (at_least, _compiled_at_least),
 ):
     overload(_function, jit_options=_OPTIONS, strict=False)(_compiled)
+
+
+formula(profile)
+
+
+@compiled
+def apply_profile(
+    block: Array, row_terms: Array, point_terms: Array, order: int, slope: bool
+) -> None:
+    """Turn the cross terms of ``t`` into kernel values or slopes, in place and in one sweep."""
+    for i in range(block.shape[0]):
+        row, row_term = block[i], row_terms[i]
+        if order == 0 and not slope:  # With constants the branches fold away.
+            for j in range(len(row)):
+                row[j] = profile(row[j] + row_term + point_terms[j], 0, False)
+        else:
+            for j in range(len(row)):
+                row[j] = profile(row[j] + row_term + point_terms[j], order, slope)

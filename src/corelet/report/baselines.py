@@ -11,7 +11,7 @@ from corelet._types import Array
 from corelet.condense.candidates import Candidates
 from corelet.condense.learners import fit_predict
 from corelet.report.scores import accuracy_figures, confusion
-from corelet.rows import Block, Dataset, parallel_map, split
+from corelet.rows import Block, Dataset, parallel_map, seeds, split
 
 # Ordinary learners are slow, so they see at most this many rows, and this many cells.
 _BASELINE_ROWS, _BASELINE_CELLS = 10_000, 2_000_000
@@ -22,22 +22,22 @@ def baseline_sample(data: Dataset, seed: int) -> Block:
     size = int(
         np.clip(_BASELINE_CELLS * data.n_rows / max(data.n_entries, 1), 2000, _BASELINE_ROWS)
     )
-    chance = np.maximum(size / data.n_rows, 10 / np.maximum(data.class_counts, 1))
-    return data.rows.sample(chance, seed + 7).collect()
+    chance = np.maximum(size / data.n_rows, 10 / np.maximum(data.counts, 1))
+    return data.rows.sample(chance, seed + seeds.BASELINE_SAMPLE).collect()
 
 
 def random_rows(data: Dataset, budget: Array, seed: int) -> Block:
     """``budget`` real rows of each class, weighted to restore the priors."""
     pool = data.rows.sample(
-        (2 * budget + 30) / np.maximum(data.class_counts, 1), seed + 8
+        (2 * budget + 30) / np.maximum(data.counts, 1), seed + seeds.RANDOM_BASELINE
     ).collect()
     budget = np.minimum(budget, np.bincount(pool.y, minlength=len(budget)))
     rows = pool[Candidates(pool, budget, seed).random()]
-    return replace(rows, weight=data.class_weights[rows.y] / budget[rows.y])
+    return replace(rows, weight=data.weights[rows.y] / budget[rows.y])
 
 
 @dataclass(frozen=True)
-class Jury:
+class Evaluation:
     """Learners, and the held-out rows that they are scored on."""
 
     learners: dict[str, Any]
@@ -54,9 +54,7 @@ class Jury:
             return confusion(self.held.y, guesses, self.n_classes)
 
         with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore"
-            )  # A baseline's own convergence is not the user's concern.
+            warnings.simplefilter("ignore")  # A baseline's convergence is not the user's concern.
             return dict(
                 zip(self.learners, parallel_map(counts, list(self.learners.values())), strict=True)
             )
@@ -78,13 +76,11 @@ def mean_figures(confusions: dict[str, Array]) -> dict[str, Any]:
 def accuracy_by_size(classifier: Any, data: Dataset, held: Block, seed: int) -> dict[int, float]:
     """The held-out accuracy of the same classifier with fewer core points."""
     size, curve = classifier.core_points_.shape[0], {}
-    sample = data.sample(50_000, 200e6, seed + 9)
-    sample = Dataset.scan(split(sample.rows.collect()), data.classes)
+    sample = data.sample(50_000, 200e6, seed + seeds.SIZE_CURVE)
+    sample = Dataset.scan(split(sample.rows.collect()), data.strata)
     for n_core in sorted({size // share for share in (32, 16, 8, 4, 2)}):
-        if n_core >= len(data.classes):
+        if n_core >= len(data.strata):
             settings = {"n_core": n_core, "diameter": None, "refine": False, "probability": False}
             smaller = clone(classifier).set_params(solver="auto", **settings).fit(sample)
-            curve[smaller.core_points_.shape[0]] = float(
-                smaller.score(held.X, data.classes[held.y])
-            )
+            curve[smaller.core_points_.shape[0]] = float(smaller.score(held.X, data.strata[held.y]))
     return curve

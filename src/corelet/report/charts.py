@@ -7,12 +7,13 @@ import numpy as np
 from corelet._types import Array, Matrix
 from corelet.condense.learners import LEARNERS
 from corelet.estimators.classifiers import CoresetSVC
-from corelet.io.encoded_model import EncodedModel
-from corelet.io.encoding import Encoding, MatrixEncoding
-from corelet.losses import decide, lead
+from corelet.estimators.encoded import EncodedModel
+from corelet.estimators.input_format import InputFormat
+from corelet.model.outputs import decide
+from corelet.problem.tasks import lead
 from corelet.report import figures
 from corelet.report.baselines import (
-    Jury,
+    Evaluation,
     accuracy_by_size,
     baseline_sample,
     mean_figures,
@@ -21,6 +22,7 @@ from corelet.report.baselines import (
 from corelet.report.page import Chart
 from corelet.report.scores import accuracy_figures
 from corelet.rows import Block, Dataset, dense
+from corelet.tables.encoding import Encoding, MatrixEncoding
 
 _RIVALS = ("svc", "logistic", "knn", "forest")
 
@@ -54,7 +56,7 @@ def training_charts(
     model: EncodedModel, data: Dataset, held: Block | None, counts: Array | None, seed: int
 ) -> list[Chart]:
     """``held`` are rows that the model has not seen, and ``counts`` its confusion on all such."""
-    classifier, classes = model.classifier, model.labels.levels
+    classifier, classes = model.estimator, model.input_format.labels.levels
     sample, points, charts = baseline_sample(data, seed), classifier.core_points_, []
     if held is not None and counts is not None:
         scores = model.scores(held.X)
@@ -63,7 +65,7 @@ def training_charts(
             "this model": {points.shape[0]: accuracy},
             "fewer points": accuracy_by_size(classifier, data, held, seed),
         }
-        rivals = Jury(
+        rivals = Evaluation(
             {name: LEARNERS[name]() for name in _RIVALS}, held, len(classes), seed
         ).confusions(sample)
         bars = {"corelet": accuracy} | {
@@ -99,7 +101,12 @@ def training_charts(
             "The final solve, which starts from the last stage's solution.",
         ),
         _points_chart(
-            "Core points", model.encoding, sample, points, decide(model.scores(points)), classes
+            "Core points",
+            model.input_format.encoding,
+            sample,
+            points,
+            decide(model.scores(points)),
+            classes,
         ),
     ]
 
@@ -107,22 +114,20 @@ def training_charts(
 def condensing_charts(
     rows: Block,
     data: Dataset,
-    encoding: Encoding,
-    classes: tuple[str, ...],
-    jury: Jury | None,
+    expected: InputFormat,
+    evaluation: Evaluation | None,
     confusions: dict[str, dict[str, Array]],
     losses: dict[str, Array],
     weighted: bool,
     seed: int,
 ) -> list[Chart]:
     """``confusions`` holds each learner's on the condensed rows and on the baselines."""
+    encoding, classes = expected.encoding, expected.labels.levels
     sample, charts = baseline_sample(data, seed), []
-    if jury is not None:
+    if evaluation is not None:
         key = "accuracy" if weighted else "balanced_accuracy"
-        measure, budget = (
-            key.replace("_", " ").capitalize(),
-            np.bincount(rows.y, minlength=len(classes)),
-        )
+        measure = key.replace("_", " ").capitalize()
+        budget = np.bincount(rows.y, minlength=len(classes))
         means: dict[str, Any] = {name: mean_figures(each) for name, each in confusions.items()}
         chance = {len(rows): means["random"][key]}
         for drawn in (
@@ -130,7 +135,7 @@ def condensing_charts(
             for factor in (3, 10, 30)
             if factor * len(rows) < len(sample)
         ):
-            chance[len(drawn)] = mean_figures(jury.confusions(drawn, weighted=weighted))[key]
+            chance[len(drawn)] = mean_figures(evaluation.confusions(drawn, weighted=weighted))[key]
         curves = {
             "condensed": {len(rows): means["condensed"][key]},
             "random rows": chance,
@@ -140,12 +145,12 @@ def condensing_charts(
             name.replace("_", " "): {learner: own[key] for learner, own in mean["learners"].items()}
             for name, mean in means.items()
         }
-        name = "svc" if "svc" in jury.learners else next(iter(jury.learners))
+        name = "svc" if "svc" in evaluation.learners else next(iter(evaluation.learners))
         scores = (
             CoresetSVC(C=10, n_core=len(rows))
             .fit(rows.X, rows.y, rows.weight if weighted else None)
-            .decision_function(jury.held.X)
-            .reshape(len(jury.held), -1)
+            .decision_function(evaluation.held.X)
+            .reshape(len(evaluation.held), -1)
         )
         charts = [
             Chart(
@@ -164,7 +169,7 @@ def condensing_charts(
                 figures.confusion_matrix(confusions["condensed"][name], classes),
                 f"Of {name}, fitted on the condensed rows.",
             ),
-            _margins_chart(scores, jury.held, "a kernel SVM of the condensed rows"),
+            _margins_chart(scores, evaluation.held, "a kernel SVM of the condensed rows"),
         ]
     if losses:
         charts.append(

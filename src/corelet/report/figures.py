@@ -143,7 +143,7 @@ def confusion_matrix(counts: Array, classes: Sequence[str]) -> Figure:
             axes.set_xticks(
                 range(len(names)),
                 names,
-                rotation=40 * slanted,
+                rotation=40 if slanted else 0,
                 ha="right" if slanted else "center",
                 size=size,
             )

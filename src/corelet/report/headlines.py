@@ -10,14 +10,11 @@ Headline = tuple[str, str, str]
 def score_headlines(summary: dict[str, Any]) -> list[Headline]:
     """Accuracy, if there were rows to measure it on."""
     if summary["accuracy"] is None:
-        return [("Accuracy", "unknown", "too few rows to hold any out; give --test FILE")]
+        return [("Accuracy", "unknown", "too few rows to hold any out; give a test file")]
     low, high = summary["accuracy_interval"]
     learners = list(summary.get("learners", ()))
-    by = (
-        f"{'mean of ' * (len(learners) > 1)}{', '.join(learners)}"
-        if learners
-        else "mean recall of the classes"
-    )
+    by = ", ".join(learners) or "mean recall of the classes"
+    by = f"mean of {by}" if len(learners) > 1 else by
     return [
         (
             "Accuracy",
@@ -73,7 +70,8 @@ def condensing_headlines(summary: dict[str, Any]) -> list[Headline]:
     lines = [*score_headlines(summary), ("Rows", f"{summary['n_condensed']:,}", size)]
     for key, name in (("random", "Random rows"), ("full_data", "Full data")):
         if figures := summary["baselines"].get(key):
-            rows = f"{'subsampled to ' * figures['subsampled']}{figures['n_rows']:,} rows"
+            rows = f"{figures['n_rows']:,} rows"
+            rows = f"subsampled to {rows}" if figures["subsampled"] else rows
             lines.append(
                 (
                     name,

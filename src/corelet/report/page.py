@@ -6,12 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
-
 from corelet import __version__
-from corelet.io.atomic import atomic_file
-from corelet.report.figures import render
+from corelet._atomic import atomic_file
 
 
 @dataclass(frozen=True)
@@ -19,12 +15,14 @@ class Chart:
     """A figure, and a sentence on how to read it."""
 
     title: str
-    figure: Figure
+    figure: Any  # Matplotlib's, which is imported only once a report is asked for.
     caption: str
 
     @property
     def source(self) -> str:
         """The image as a data URI; as an image, no label in it can be markup."""
+        from corelet.report.figures import render
+
         return "data:image/png;base64," + base64.b64encode(render(self.figure)).decode()
 
 
@@ -49,13 +47,9 @@ def _show(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
-    return (
-        "does not apply"
-        if value is None
-        else f"{value:,}"
-        if isinstance(value, int)
-        else str(value)
-    )
+    if value is None:
+        return "does not apply"
+    return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def flatten(certificate: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -78,6 +72,8 @@ def flatten(certificate: dict[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 def write_page(page: Page, path: Path) -> None:
     """Render the page, with all text escaped."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     environment = Environment(
         loader=PackageLoader("corelet.report", ""), autoescape=True, undefined=StrictUndefined
     )

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy.stats import binomtest
 
 from corelet._types import Array
-from corelet.io.encoded_model import EncodedModel
-from corelet.losses import decide
+from corelet.estimators.encoded import EncodedModel
 from corelet.rows import Block
-from corelet.theory.binomial import interval
 
 NO_FIGURES: dict[str, Any] = {
     "accuracy": None,
@@ -26,7 +25,9 @@ def confusion(truth: Array, guesses: Array, n_classes: int) -> Array:
 
 def model_confusion(model: EncodedModel, block: Block) -> Array:
     """The model's confusion on encoded rows."""
-    return confusion(block.y, decide(model.scores(block.X)), len(model.labels.levels))
+    return confusion(
+        block.y, model.model_.output.numbers(model.scores(block.X)), len(model.classes_)
+    )
 
 
 def accuracy_figures(counts: Array) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def accuracy_figures(counts: Array) -> dict[str, Any]:
     n_rows, n_right = int(totals.sum()), int(right.sum())
     return {
         "accuracy": n_right / n_rows,
-        "accuracy_interval": list(interval(n_right, n_rows)),
+        "accuracy_interval": list(map(float, binomtest(n_right, n_rows).proportion_ci())),
         "balanced_accuracy": float((right[totals > 0] / totals[totals > 0]).mean()),
         "scored_rows": n_rows,
     }

@@ -22,17 +22,20 @@ _BLOCKS_PER_THREAD = 16
 
 
 class Rows(ABC):
-    """Labelled rows in blocks, wherever they are kept. Algorithms see data only through this."""
+    """Rows in blocks, wherever they are kept. Algorithms see data only through this.
+
+    A pass's function gets a ``Block``, or the subclass that ``derive`` made.
+    """
 
     # Whether this process can read the blocks itself.
     is_local = True
 
     @abstractmethod
-    def map(self, function: Callable[[Block], R]) -> Iterator[R]:
+    def map(self, function: Callable[[Any], R]) -> Iterator[R]:
         """The function's result for each block, in order."""
 
     @abstractmethod
-    def derive(self, function: Callable[[Block], Block], *, keep: bool = False) -> "Rows":
+    def derive(self, function: Callable[[Any], Block], *, keep: bool = False) -> "Rows":
         """Rows made from these block by block: once if kept, or else anew in each pass."""
 
     @abstractmethod
@@ -47,7 +50,7 @@ class Rows(ABC):
     def gather(self) -> "Rows":
         """The same rows, kept in memory in well-filled blocks. Meant for samples."""
 
-    def sum(self, function: Callable[[Block], R]) -> R:
+    def sum(self, function: Callable[[Any], R]) -> R:
         """The total of the function's results: numbers, arrays or tuples of them."""
         return reduce(add, self.map(function))
 
@@ -56,12 +59,12 @@ class Rows(ABC):
         return self.apply(_same)
 
     def sample(self, chance: Array, seed: int) -> "Rows":
-        """A weighted sample that keeps each row with the chance given for its class."""
-        return self.derive(partial(_thin_by_class, chance=chance, seed=seed))
+        """A weighted sample that keeps each row with the chance given for its stratum."""
+        return self.derive(partial(_thin_by_stratum, chance=chance, seed=seed))
 
 
-def _thin_by_class(block: Block, chance: Array, seed: int) -> Block:
-    return block.thin(chance[block.y], seed)
+def _thin_by_stratum(block: Block, chance: Array, seed: int) -> Block:
+    return block.thin(chance[block.stratum], seed)
 
 
 def add(left: Any, right: Any) -> Any:
@@ -93,14 +96,14 @@ class LocalRows(Rows):
         size = -(-len(self._parts) // count)
         return [LocalRows(self._parts[at : at + size]) for at in range(0, len(self._parts), size)]
 
-    def map(self, function: Callable[[Block], R]) -> Iterator[R]:
+    def map(self, function: Callable[[Any], R]) -> Iterator[R]:
         window, report = _BLOCKS_PER_THREAD * n_threads(), long_pass(len(self._parts))
         for start in range(0, len(self._parts), window):
             parts = self._parts[start : start + window]
             yield from parallel_map(lambda load: function(load()), parts)
             report(start + len(parts))
 
-    def derive(self, function: Callable[[Block], Block], *, keep: bool = False) -> Rows:
+    def derive(self, function: Callable[[Any], Block], *, keep: bool = False) -> Rows:
         if keep:
             return LocalRows.of(self.map(function))
         return LocalRows([partial(_derived, function, load) for load in self._parts], self._n_bytes)
@@ -139,4 +142,5 @@ def split(block: Block) -> LocalRows:
 
 def from_arrays(X: Matrix, y: Array, weight: Array | None = None) -> LocalRows:
     """The rows of a matrix, with class numbers ``y``."""
-    return split(Block(X, y, np.ones(len(y)) if weight is None else weight, np.arange(len(y))))
+    weight = np.ones(len(y)) if weight is None else weight
+    return split(Block.of_classes(X, y, weight, np.arange(len(y))))

@@ -1,9 +1,9 @@
-"""A block of labelled rows, the unit of every pass."""
+"""A block of rows, the unit of every pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -11,22 +11,34 @@ from scipy import sparse
 from corelet._types import Array, Matrix
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Block:
-    """Rows with their class numbers, weights and positions in the whole data set."""
+    """Rows with their targets ``y``, weights, positions in the whole data set, and strata.
+
+    Samples, folds and core points are spread over the strata, which count from 0. An algorithm
+    that must remember more about each row adds fields in a subclass.
+    """
 
     X: Matrix
     y: Array
     weight: Array
     index: Array
-    # Whatever an algorithm must remember about these rows from one pass to the next.
-    state: Any = None
+    stratum: Array
+
+    @staticmethod
+    def of_classes(X: Matrix, y: Array, weight: Array, index: Array) -> "Block":
+        """Rows whose class numbers are both their targets and their strata."""
+        return Block(X, y, weight, index, y)
+
+    def with_rows(self, X: Matrix) -> "Block":
+        """A plain block of the same targets, weights, positions and strata."""
+        return Block(X, self.y, self.weight, self.index, self.stratum)
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, which: slice | Array) -> "Block":
-        return Block(self.X[which], self.y[which], self.weight[which], self.index[which])
+    def __getitem__(self, which: slice | Array) -> Self:
+        return type(self)(*(field[which] for field in vars(self).values()))
 
     @property
     def n_bytes(self) -> int:
@@ -38,7 +50,7 @@ class Block:
         """One number in (0, 1) a row, fixed by its position however the rows are blocked."""
         return uniform(self.index, seed)
 
-    def thin(self, chance: Array | float, seed: int) -> "Block":
+    def thin(self, chance: Array | float, seed: int) -> Self:
         """Keep each row with the given chance, weighted up so that sums stay unbiased."""
         chances = np.broadcast_to(np.minimum(chance, 1.0), len(self))
         kept = self.uniform(seed) < chances
@@ -71,18 +83,14 @@ def join(blocks: Sequence[Block]) -> Block:
         np.concatenate([block.y for block in blocks]),
         np.concatenate([block.weight for block in blocks]),
         np.concatenate([block.index for block in blocks]),
+        np.concatenate([block.stratum for block in blocks]),
     )
 
 
-def dense(X: Matrix) -> Array:
-    """The matrix as an array, not copied if it is one."""
-    return np.asarray(X.toarray() if sparse.issparse(X) else X)
-
-
 def stratified_folds(block: Block, n_folds: int, seed: int) -> Array:
-    """A fold number for each row, with each class dealt evenly among the folds."""
+    """A fold number for each row, with each stratum dealt evenly among the folds."""
     folds = np.empty(len(block), int)
-    folds[np.lexsort((block.uniform(seed), block.y))] = np.arange(len(block)) % n_folds
+    folds[np.lexsort((block.uniform(seed), block.stratum))] = np.arange(len(block)) % n_folds
     return folds
 
 
@@ -95,7 +103,7 @@ def row_keys(X: Matrix) -> list[bytes]:
 
 
 def distinct(block: Block) -> Block:
-    """Equal rows of one class merged, their weights added, in an order that their values fix."""
+    """Equal rows of equal targets merged, weights added, in an order that their values fix."""
     keys = list(zip(block.y.tolist(), row_keys(block.X), strict=True))
     order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
     firsts = np.flatnonzero([True, *(keys[a] != keys[b] for a, b in pairwise(order.tolist()))])

@@ -63,11 +63,11 @@ class ClusterRows(Rows):
         job = _task(partial(_same, _Job(method)))
         return [delayed(_call)(job, partition) for partition in self._partitions]
 
-    def map(self, function: Callable[[Block], R]) -> Iterator[R]:
+    def map(self, function: Callable[[Any], R]) -> Iterator[R]:
         for results in dask.compute(*self._each(lambda rows: list(rows.map(function)))):
             yield from results
 
-    def sum(self, function: Callable[[Block], R]) -> R:
+    def sum(self, function: Callable[[Any], R]) -> R:
         totals = self._each(lambda rows: rows.sum(function))
         while len(totals) > 1:
             totals = [
@@ -76,7 +76,7 @@ class ClusterRows(Rows):
         result: R = totals[0].compute()
         return result
 
-    def derive(self, function: Callable[[Block], Block], *, keep: bool = False) -> Rows:
+    def derive(self, function: Callable[[Any], Block], *, keep: bool = False) -> Rows:
         partitions = self._each(lambda rows: rows.derive(function, keep=keep))
         return ClusterRows(dask.persist(*partitions) if keep else partitions)
 
@@ -93,10 +93,8 @@ class ClusterRows(Rows):
         return result
 
     def gather(self) -> Rows:
-        blocks, size = (
-            self._each(LocalRows.collect),
-            -(-len(self._partitions) // _GATHERED_PARTITIONS),
-        )
+        blocks = self._each(LocalRows.collect)
+        size = -(-len(blocks) // _GATHERED_PARTITIONS)
         groups = (blocks[at : at + size] for at in range(0, len(blocks), size))
         return ClusterRows(
             dask.persist(*(_task(lambda *parts: split(join(parts)), *group) for group in groups))
@@ -137,7 +135,7 @@ def sample_of(X: Any) -> Any:
     """An empty stand-in with the collection's width and column names."""
     if not _is_frame(X) and X.ndim != 2:
         raise ValueError(f"Expected a 2D array of rows, but X has {X.ndim} dimension(s).")
-    return X._meta if _is_frame(X) else np.empty((1, X.shape[1]))
+    return empty_partition(X) if _is_frame(X) else np.empty((1, X.shape[1]))
 
 
 def _as_rows(X: Any, y: Array, weight: Array | None, classes: Array, start: int) -> LocalRows:
@@ -149,7 +147,8 @@ def _as_rows(X: Any, y: Array, weight: Array | None, classes: Array, start: int)
         if sparse.issparse(X)
         else np.asarray(X, float if X.dtype == object else None)
     )
-    return split(Block(X, np.searchsorted(classes, np.ravel(y)), weight, start + np.arange(len(y))))
+    numbers = np.searchsorted(classes, np.ravel(y))
+    return split(Block.of_classes(X, numbers, weight, start + np.arange(len(y))))
 
 
 def from_dask(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Array]:
@@ -192,3 +191,8 @@ def map_rows(function: Callable[[Any], Array], X: Any, empty: Array) -> Any:
         for answer, n in zip(answers, lengths, strict=True)
     ]
     return da.concatenate(pieces, allow_unknown_chunksizes=True)
+
+
+def empty_partition(collection: Any) -> Any:
+    """A partition of no rows, which has the collection's type and columns."""
+    return collection._meta  # noqa: SLF001  (Dask documents it.)

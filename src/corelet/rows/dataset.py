@@ -1,5 +1,6 @@
 """Rows together with what one pass can tell about them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -9,11 +10,11 @@ from scipy import sparse
 
 from corelet._compile import compiled
 from corelet._types import Array, Matrix
-from corelet.rows.base import Rows, from_arrays
+from corelet.rows.base import Rows, split
 from corelet.rows.block import Block, distinct
 
-# A sample keeps about this many rows of even the rarest class.
-_MIN_CLASS_SAMPLE = 200
+# A sample keeps about this many rows of even the rarest stratum.
+_MIN_STRATUM_SAMPLE = 200
 
 
 class Moments(NamedTuple):
@@ -71,7 +72,8 @@ def moments(X: Matrix, weight: Array) -> Moments:
         origin, first, second = 0.0, X.T @ weight, X.multiply(X).T @ weight
         low, high = (np.ravel(extreme(axis=0).toarray()) for extreme in (X.min, X.max))
     else:
-        origin, (first, second, low, high) = X[0], _dense_sums(np.ascontiguousarray(X), weight)
+        origin = X[0]
+        first, second, low, high = _dense_sums(np.ascontiguousarray(X), weight)
     if not np.isfinite(second).all():
         require_finite(X)
         raise ValueError("Input X has values too large to square. Scale the features.")
@@ -91,29 +93,32 @@ def require_finite(X: Matrix) -> None:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Labelled rows of finite floats and positive weights, with their totals."""
+    """Rows of finite floats and positive weights, with their totals."""
 
     rows: Rows
-    classes: Array
-    class_counts: Array
-    class_weights: Array
+    # The name of each stratum, such as a class's label, with its rows and their total weight.
+    strata: Array
+    counts: Array
+    weights: Array
     columns: Moments
     dtype: np.dtype
     is_sparse: bool
     # Stored values, and one past the last position, which counts rows of no weight too.
     n_entries: int
     n_positions: int
+    # Moves made-up rows to the nearest that their source could hold.
+    rounding: Callable[[Array], Array] | None = None
 
     @classmethod
-    def scan(cls, rows: Rows, classes: Array) -> "Dataset":
+    def scan(cls, rows: Rows, strata: Array) -> "Dataset":
         """Check and count the rows in one pass."""
-        parts = rows.map(partial(_describe, classes=classes))
+        parts = rows.map(partial(_describe, strata=strata))
         whole = next(parts)
         for part in parts:
             whole = replace(
                 whole,
-                class_counts=whole.class_counts + part.class_counts,
-                class_weights=whole.class_weights + part.class_weights,
+                counts=whole.counts + part.counts,
+                weights=whole.weights + part.weights,
                 columns=whole.columns.merge(part.columns),
                 n_entries=whole.n_entries + part.n_entries,
                 n_positions=max(whole.n_positions, part.n_positions),
@@ -123,7 +128,7 @@ class Dataset:
     @property
     def n_rows(self) -> int:
         """How many rows have a positive weight."""
-        return int(self.class_counts.sum())
+        return int(self.counts.sum())
 
     @property
     def n_features(self) -> int:
@@ -146,44 +151,44 @@ class Dataset:
         return float(1 / (self.n_features * variance)) if variance else 1.0
 
     def reweighted(self, factors: Array) -> "Dataset":
-        """The rows with each class's weights multiplied by its factor."""
+        """The rows with each stratum's weights multiplied by its factor."""
         return replace(
             self,
             rows=self.rows.derive(partial(_reweight, factors=factors)),
-            class_counts=self.class_counts * (factors > 0),
-            class_weights=self.class_weights * factors,
+            counts=self.counts * (factors > 0),
+            weights=self.weights * factors,
         )
 
-    def without_empty_classes(self) -> "Dataset":
-        """With the classes that have no rows left out, and the rest numbered without gaps."""
-        present = self.class_counts > 0
+    def without_empty_strata(self) -> "Dataset":
+        """With the strata that have no rows left out, and the rest numbered without gaps."""
+        present = self.counts > 0
         if present.all():
             return self
         return replace(
             self,
             rows=self.rows.derive(partial(_renumber, numbers=np.cumsum(present) - 1)),
-            classes=self.classes[present],
-            class_counts=self.class_counts[present],
-            class_weights=self.class_weights[present],
+            strata=self.strata[present],
+            counts=self.counts[present],
+            weights=self.weights[present],
         )
 
     def merged(self) -> "Dataset":
         """In memory with equal rows merged, so that weights and repeats give the very same fit."""
         rows = distinct(self.rows.collect())
-        return Dataset.scan(from_arrays(rows.X, rows.y, rows.weight), self.classes)
+        return Dataset.scan(split(replace(rows, index=np.arange(len(rows)))), self.strata)
 
     def sample(
         self, max_rows: int, max_bytes: float, seed: int, least: Array | int = 0
     ) -> "Dataset":
-        """A weighted sample in memory, with about ``least`` rows or more of each class.
+        """A weighted sample in memory, with about ``least`` rows or more of each stratum.
 
         Rows that are few enough already are their own sample.
         """
         share = min(max_rows / self.n_rows, max_bytes / max(self.n_bytes, 1))
         if share >= 1:
             return self
-        chance = np.clip((least + _MIN_CLASS_SAMPLE) / np.maximum(self.class_counts, 1), share, 1)
-        return Dataset.scan(self.rows.sample(chance, seed).gather(), self.classes)
+        chance = np.clip((least + _MIN_STRATUM_SAMPLE) / np.maximum(self.counts, 1), share, 1)
+        return Dataset.scan(self.rows.sample(chance, seed).gather(), self.strata)
 
 
 def as_floats(X: Matrix) -> Matrix:
@@ -198,21 +203,22 @@ def _usable(block: Block) -> Block:
 
 
 def _renumber(block: Block, numbers: Array) -> Block:
-    return replace(block, y=numbers[block.y])
+    return replace(block, y=numbers[block.y], stratum=numbers[block.stratum])
 
 
 def _reweight(block: Block, factors: Array) -> Block:
-    return _usable(replace(block, weight=block.weight * factors[block.y]))
+    return _usable(replace(block, weight=block.weight * factors[block.stratum]))
 
 
-def _describe(block: Block, classes: Array) -> Dataset:
-    n_positions, block = int(block.index.max(initial=-1)) + 1, _usable(block)
+def _describe(block: Block, strata: Array) -> Dataset:
+    n_positions = int(block.index.max(initial=-1)) + 1
+    block = _usable(block)
     X, is_sparse = block.X, sparse.issparse(block.X)
     return Dataset(
         rows=None,  # type: ignore[arg-type]  # The rows stay where they are.
-        classes=classes,
-        class_counts=np.bincount(block.y, minlength=len(classes)),
-        class_weights=np.bincount(block.y, block.weight, len(classes)),
+        strata=strata,
+        counts=np.bincount(block.stratum, minlength=len(strata)),
+        weights=np.bincount(block.stratum, block.weight, len(strata)),
         columns=moments(X, block.weight),
         dtype=X.dtype,
         is_sparse=is_sparse,

@@ -50,12 +50,10 @@ class Spool:
 
 def _arrays(block: Block) -> list[np.ndarray]:
     X = block.X
-    return [
-        block.y,
-        block.weight,
-        block.index,
-        *([X.data, X.indices, X.indptr] if sparse.issparse(X) else [X]),
-    ]
+    values = [X.data, X.indices, X.indptr] if sparse.issparse(X) else [X]
+    # Class numbers that are their own strata are stored once.
+    stratum = block.stratum[:0] if np.array_equal(block.stratum, block.y) else block.stratum
+    return [block.y, block.weight, block.index, stratum, *values]
 
 
 def _read(path: Path, places: _Places, shape: tuple[int, int]) -> Block:
@@ -66,7 +64,6 @@ def _read(path: Path, places: _Places, shape: tuple[int, int]) -> Block:
         for array in arrays:
             if array.size and file.readinto(array.data.cast("B")) != array.nbytes:
                 raise OSError(f"The scratch file {path} is cut short.")
-    y, weight, index, *values = arrays
-    return Block(
-        values[0] if len(values) == 1 else sparse.csr_matrix(tuple(values), shape), y, weight, index
-    )
+    y, weight, index, stratum, *values = arrays
+    X = values[0] if len(values) == 1 else sparse.csr_matrix(tuple(values), shape)
+    return Block(X, y, weight, index, stratum if len(stratum) else y.astype(int, copy=False))

@@ -54,5 +54,5 @@ def require_memory(needed: float, budget: int, subject: str, remedy: str) -> Non
     if needed > budget:
         raise ValueError(
             f"{subject} would need about {format_size(needed)} of memory, and the budget is "
-            f"{format_size(budget)}. {remedy}, or raise the budget (max_memory, --memory)."
+            f"{format_size(budget)}. {remedy}, or raise the budget (`max_memory`)."
         )

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from corelet._types import Array
-from corelet.losses import Loss
-from corelet.rows import Block, parallel_map
+from corelet.problem import Problem
+from corelet.rows import Block, parallel_map, seeds
 from corelet.solvers.cholesky import add_lower_gram, inverse_cholesky, times_inverse
 from corelet.solvers.design import Design
-from corelet.solvers.objective import Problem, margins
+from corelet.solvers.objective import scores
 
 # Curved rows sampled for each core point, at the least.
 _ROWS_PER_POINT = 1
@@ -66,9 +66,7 @@ def precondition(
     if too_dear or 8 * len(which) * n_points**2 > _MAX_BYTES:
         n_curved, costs = n_curved.sum(keepdims=True), costs.max(keepdims=True)
     chance = size / n_curved * (design.n_rows / design.n_probe_rows)
-    choose = partial(
-        _curved_rows, coef=coef[which], heads=problem.heads[which], loss=problem.loss, chance=chance
-    )
+    choose = partial(_curved_rows, coef=coef[which], heads=which, problem=problem, chance=chance)
     factors = design.probe.derive(choose).apply(
         partial(
             _factorise,
@@ -82,21 +80,21 @@ def precondition(
     return Preconditioner(dict(zip(which.tolist(), factors, strict=False)), 4 + 3 * costs.sum())
 
 
-def _curved_rows(block: Block, coef: Array, heads: Array, loss: Loss, chance: Array) -> Block:
+def _curved_rows(block: Block, coef: Array, heads: Array, problem: Problem, chance: Array) -> Block:
     """The sampled rows, with a column of weights for each Hessian."""
-    draw = block.uniform(1)
+    draw = block.uniform(seeds.HESSIAN_SAMPLE)
     if len(heads) == len(chance):
         possible = draw < chance.max()
         if possible.mean() < 0.3:  # Worth a copy, to skip the margins of the rest.
-            block, draw = block[possible], draw[possible]
-    curvature = loss.at(margins(block, coef, heads))[2]
+            block, draw = block.with_rows(block.X)[possible], draw[possible]
+    curvature = problem.terms(block.y, scores(block.X, coef), heads).curvature
     if len(chance) < len(heads):
         chance = chance * (curvature > 0).sum(axis=1, keepdims=True)
         curvature = curvature.mean(axis=1, keepdims=True)
     chance = np.clip(chance, 1e-300, 1)
     weight = curvature * block.weight[:, None] / chance * (draw[:, None] < chance)
     kept = weight.any(axis=1)
-    return Block(block.X[kept], block.y[kept], weight[kept], block.index[kept])
+    return Block(block.X[kept], block.y[kept], weight[kept], block.index[kept], block.stratum[kept])
 
 
 def _product_types(design: Design) -> Floats:

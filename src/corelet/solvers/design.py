@@ -7,7 +7,7 @@ import numpy as np
 
 from corelet._types import Array, Matrix
 from corelet.kernels import Basis
-from corelet.rows import Block, Dataset, Rows, stack
+from corelet.rows import Block, Dataset, Rows, seeds, stack
 
 # Hessians of a design that is not cached are drawn from this many of its rows.
 _PROBE_ROWS = 200_000
@@ -16,8 +16,15 @@ BYTES_PER_POINT_PAIR = 64
 
 
 @dataclass(frozen=True)
+class KernelBlock(Block):
+    """``X`` holds kernel values, and ``source`` the rows that they were made from."""
+
+    source: Matrix
+
+
+@dataclass(frozen=True)
 class Design:
-    """Blocks whose ``X`` holds kernel values and whose ``state`` holds the rows themselves."""
+    """The ``features`` are the ``rows`` as kernel blocks; Hessians are drawn from the ``probe``."""
 
     rows: Rows
     n_rows: int
@@ -34,15 +41,15 @@ class Design:
         cached = _fits(n_rows, len(basis), basis, memory)
         features = probe = rows.derive(evaluate, keep=cached)
         if not cached:
-            thin = partial(Block.thin, chance=_PROBE_ROWS / n_rows, seed=2)
+            thin = partial(Block.thin, chance=_PROBE_ROWS / n_rows, seed=seeds.PROBE)
             probe = rows.derive(thin).derive(evaluate)
-        return cls(rows, n_rows, basis, features, probe, _steadied(basis), cached)
+        return cls(rows, n_rows, basis, features, probe, _gram_with_ridge(basis), cached)
 
     @classmethod
     def from_distances(cls, data: Dataset, distances: Rows, basis: Basis) -> "Design":
         """From rows of squared distances to the points, which any gamma can share."""
         features = distances.derive(lambda b: replace(b, X=basis.from_distances(b.X)), keep=True)
-        return cls(data.rows, data.n_rows, basis, features, features, _steadied(basis), True)
+        return cls(data.rows, data.n_rows, basis, features, features, _gram_with_ridge(basis), True)
 
     @property
     def n_probe_rows(self) -> int:
@@ -57,7 +64,9 @@ class Design:
         if not self.cached or not _fits(self.n_rows, len(basis), basis, room):
             return Design.build(self.rows, self.n_rows, basis, room)
         features = self.features.derive(partial(_more_values, basis=basis.at(points)), keep=True)
-        return Design(self.rows, self.n_rows, basis, features, features, _steadied(basis), True)
+        return Design(
+            self.rows, self.n_rows, basis, features, features, _gram_with_ridge(basis), True
+        )
 
     def without(self, share: float, seed: int) -> "Design":
         """With no weight on the rows that ``held_out`` marks."""
@@ -77,7 +86,7 @@ def _fits(n_rows: int, n_points: int, basis: Basis, memory: int) -> bool:
     return n_rows * n_points * basis.dtype.itemsize <= room
 
 
-def _steadied(basis: Basis) -> Array:
+def _gram_with_ridge(basis: Basis) -> Array:
     """The kernel among the points, with a ridge that keeps solvers from fitting rounding error."""
     gram = basis.gram()
     np.fill_diagonal(
@@ -87,11 +96,11 @@ def _steadied(basis: Basis) -> Array:
 
 
 def _kernel_values(block: Block, basis: Basis) -> Block:
-    return replace(block, X=basis.values(block.X), state=block.X)
+    return KernelBlock(**vars(block.with_rows(basis.values(block.X))), source=block.X)
 
 
-def _more_values(block: Block, basis: Basis) -> Block:
-    return replace(block, X=basis.values(block.state, after=block.X))
+def _more_values(block: KernelBlock, basis: Basis) -> Block:
+    return replace(block, X=basis.values(block.source, after=block.X))
 
 
 def without_held_out(block: Block, share: float, seed: int) -> Block:

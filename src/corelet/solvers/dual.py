@@ -8,38 +8,37 @@ import numpy as np
 
 from corelet._compile import compiled, formula
 from corelet._types import Array, Progress, silent
-from corelet.losses import Loss, signs
+from corelet.problem import Problem
+from corelet.problem.losses import Loss, orient
 from corelet.rows import parallel_map
-from corelet.solvers.objective import Problem, Solution
+from corelet.solvers.objective import Solution
 
 
 @formula
 def _piece(
-    loss: Loss, price: float, sign: float, beta: float, way: float
+    loss: Loss, row_C: float, target: float, beta: float, way: float
 ) -> tuple[float, float, float]:
     """The cost of moving ``beta`` one way: its rate, its curvature, and how far both hold."""
+    sign, origin = orient(loss, target)
     alpha, outward = sign * beta, sign * way
     if alpha > 0 or (alpha == 0 and outward > 0):
-        curvature, edge = 1 / (price * loss.low_curvature), loss.low
-        room = price * loss.max_slope - alpha if outward > 0 else alpha
+        curvature, edge = 1 / (row_C * loss.low_curvature), loss.low
+        room = row_C * loss.max_slope - alpha if outward > 0 else alpha
     elif loss.high_curvature > 0:
-        curvature, edge = 1 / (price * loss.high_curvature), loss.high
-        room = np.inf if outward < 0 else -alpha
+        curvature, edge = 1 / (row_C * loss.high_curvature), loss.high
+        room = row_C * loss.max_slope + alpha if outward < 0 else -alpha
     else:
         return np.inf, 0.0, 0.0
-    return (
-        (outward * (alpha * curvature - edge) if room > 1e-14 * abs(alpha) else np.inf),
-        curvature,
-        room,
-    )
+    rate = outward * (alpha * curvature - edge - origin)
+    return rate if room > 1e-14 * abs(alpha) else np.inf, curvature, room
 
 
 @compiled
 def sweep(
     gram: Array,
     diagonal: Array,
-    sign: Array,
-    price: Array,
+    target: Array,
+    row_C: Array,
     loss: Loss,
     paired: bool,
     tol: float,
@@ -51,9 +50,9 @@ def sweep(
     raise_rate, lower_rate, stiffness = np.empty(n), np.empty(n), np.empty(n)
     gains = np.empty(n)
     for k in range(n):
-        raise_rate[k] = _piece(loss, price[k], sign[k], beta[k], 1.0)[0]
-        lower_rate[k] = _piece(loss, price[k], sign[k], beta[k], -1.0)[0]
-        stiffness[k] = diagonal[k] + 1 / (price[k] * loss.low_curvature) + 1e-12
+        raise_rate[k] = _piece(loss, row_C[k], target[k], beta[k], 1.0)[0]
+        lower_rate[k] = _piece(loss, row_C[k], target[k], beta[k], -1.0)[0]
+        stiffness[k] = diagonal[k] + 1 / (row_C[k] * loss.low_curvature) + 1e-12
     intercept = 0.0
     for _ in range(n // 2 + 1):
         up, down, best_up, best_down = 0, 0, np.inf, np.inf
@@ -64,7 +63,8 @@ def sweep(
                 down, best_down = k, lower_rate[k] - fitted[k]
         if paired:
             bounded = best_up + best_down < np.inf
-            intercept = (best_down - best_up) / 2 if bounded else sign[0] * loss.low
+            sign, origin = orient(loss, target[0])
+            intercept = (best_down - best_up) / 2 if bounded else origin + sign * loss.low
         if (best_up + best_down if paired else min(best_up, best_down)) >= -tol:
             return True, intercept
 
@@ -84,15 +84,15 @@ def sweep(
         slope, curvature, room = 0.0, -2 * row[down] if paired else 0.0, np.inf
         for k, way in moves:
             if way:
-                rate, bend, reach = _piece(loss, price[k], sign[k], beta[k], way)
+                rate, bend, reach = _piece(loss, row_C[k], target[k], beta[k], way)
                 slope += rate + way * fitted[k]
                 curvature += bend + diagonal[k]
                 room = min(room, reach)
         step = min(-slope / max(curvature, 1e-12), room)
         for k, way in moves:
             beta[k] += way * step
-            raise_rate[k] = _piece(loss, price[k], sign[k], beta[k], 1.0)[0]
-            lower_rate[k] = _piece(loss, price[k], sign[k], beta[k], -1.0)[0]
+            raise_rate[k] = _piece(loss, row_C[k], target[k], beta[k], 1.0)[0]
+            lower_rate[k] = _piece(loss, row_C[k], target[k], beta[k], -1.0)[0]
         other, rise, fall = gram[down], moves[0][1] * step, moves[1][1] * step
         for k in range(n):
             fitted[k] += rise * row[k] + fall * other[k]
@@ -111,22 +111,22 @@ def solve_dual(
     progress: Progress = silent,
 ) -> Solution:
     """Sweep until no optimality condition is violated by more than ``tol``, as ``SVC`` does."""
-    loss, price, diagonal = problem.loss, problem.C * weight, gram.diagonal().copy()
-    sign = np.ascontiguousarray(signs(y, problem.heads).T)
-    beta, fitted = np.zeros((2, *sign.shape))
-    if start is not None and _can_start(start, sign, problem):
+    loss, row_C, diagonal = problem.loss, problem.C * weight, gram.diagonal().copy()
+    targets = np.ascontiguousarray(problem.task.targets(y).T, float)
+    beta, fitted = np.zeros((2, *targets.shape))
+    if start is not None and _can_start(start, targets, problem):
         # Shrinking a whole head keeps its sum at zero and brings it inside a smaller box.
-        beta = start / np.maximum((np.abs(start) / (price * loss.max_slope)).max(1), 1)[:, None]
+        beta = start / np.maximum((np.abs(start) / (row_C * loss.max_slope)).max(1), 1)[:, None]
         fitted = beta @ gram
-    intercept, pending = np.zeros(len(sign)), list(range(len(sign)))
+    intercept, pending = np.zeros(len(targets)), list(range(len(targets)))
     objectives: list[float] = []
 
     def advance(head: int) -> bool:
         done, intercept[head] = sweep(
             gram,
             diagonal,
-            sign[head],
-            price,
+            targets[head],
+            row_C,
             loss,
             problem.fit_intercept,
             tol,
@@ -138,23 +138,24 @@ def solve_dual(
     while pending and len(objectives) < max_iter:
         finished = parallel_map(advance, pending)
         pending = [head for head, done in zip(pending, finished, strict=True) if not done]
-        losses = loss.at(sign * (fitted + intercept[:, None]))[0]
-        objectives.append(float((beta * fitted).sum() / 2 + (losses @ price).sum()))
+        losses = loss.at(targets, fitted + intercept[:, None]).value
+        objectives.append(float((beta * fitted).sum() / 2 + (losses @ row_C).sum()))
         progress("Solving the exact machine", len(objectives), None)
     return Solution(np.column_stack([beta, intercept]), objectives, not pending)
 
 
-def dual_objective(beta: Array, fitted: Array, sign: Array, price: Array, loss: Loss) -> float:
+def dual_objective(beta: Array, fitted: Array, targets: Array, row_C: Array, loss: Loss) -> float:
     """The dual's value at a feasible ``beta``, summed over heads; no primal value is below it."""
+    sign, origin = orient(loss, targets)
     alpha = beta * sign
     inward, outward = np.maximum(alpha, 0), np.minimum(alpha, 0)
-    gains = loss.low * inward - inward**2 / (2 * price * loss.low_curvature)
+    gains = origin * alpha + loss.low * inward - inward**2 / (2 * row_C * loss.low_curvature)
     if loss.high_curvature:
-        gains += loss.high * outward - outward**2 / (2 * price * loss.high_curvature)
+        gains += loss.high * outward - outward**2 / (2 * row_C * loss.high_curvature)
     return float(gains.sum() - (beta * fitted).sum() / 2)
 
 
-def _can_start(beta: Array, sign: Array, problem: Problem) -> bool:
-    right_sides = problem.loss.high_curvature > 0 or (beta * sign >= 0).all()
+def _can_start(beta: Array, targets: Array, problem: Problem) -> bool:
+    right_sides = problem.loss.high_curvature > 0 or (beta * targets >= 0).all()
     balanced = not problem.fit_intercept or np.allclose(beta.sum(axis=1), 0, atol=1e-9)
     return bool(right_sides and balanced)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from corelet._types import Array, Progress
-from corelet.kernels import Basis, Expansion, Kernel
+from corelet.kernels import Basis, Kernel
+from corelet.model import Expansion
+from corelet.problem import Problem
 from corelet.rows import Block, split
 from corelet.rows.block import distinct, row_keys
 from corelet.solvers.design import BYTES_PER_POINT_PAIR, Design
 from corelet.solvers.dual import solve_dual
-from corelet.solvers.objective import Problem, Solution, margins
+from corelet.solvers.objective import Solution, scores
 from corelet.solvers.span import solve_in_span
 
 _DUAL_SWEEPS = 100
@@ -62,11 +64,9 @@ def solve_exact(
             progress=progress,
         )
 
-    reached = margins(replace(rows, X=basis.gram()), newton(basis).coef, problem.heads)
-    outside = (reached < problem.loss.low + _NEAR_HINGE) | (
-        reached > problem.loss.high - _NEAR_HINGE
-    )
-    basis = basis.at(rows.X[_at_least_one(outside.any(axis=1))])
+    reached = scores(basis.gram(), newton(basis).coef)
+    near = problem.loss.near_slope(problem.task.targets(rows.y), reached, _NEAR_HINGE)
+    basis = basis.at(rows.X[_at_least_one(near.any(axis=1))])
     rest = newton(basis)
     return basis, replace(rest, objectives=solution.objectives + rest.objectives)
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from corelet._types import Array, Progress, silent
+from corelet.problem import Problem
 from corelet.solvers.cholesky import times_symmetric
 from corelet.solvers.curvature import precondition
 from corelet.solvers.design import Design
 from corelet.solvers.lbfgs import Search
-from corelet.solvers.objective import Problem, Solution, Totals, totals
+from corelet.solvers.objective import Solution, Totals, totals
 
 # The quadratic model can promise too little, so its promise must undercut ``tol`` by this much.
 _CAUTION = 2
@@ -27,7 +28,7 @@ def solve_in_span(
     progress: Progress = silent,
 ) -> Solution:
     """Minimise until each head's objective is within about ``tol`` of its least, relatively."""
-    coef = np.zeros((len(problem.heads), len(design.basis) + 1))
+    coef = np.zeros((problem.task.n_heads, len(design.basis) + 1))
     if start is not None:  # It may come from before the last points were added.
         coef[:, : start.shape[1] - 1] = start[:, :-1]
         coef[:, -1] = start[:, -1] * problem.fit_intercept
@@ -55,11 +56,12 @@ def evaluate(
     design: Design, problem: Problem, coef: Array, which: Array | slice = slice(None)
 ) -> tuple[Array, Array, Totals]:
     """The objective and gradient of the heads in ``which``, whose coefficients are given."""
-    sums = totals(design.features, coef, problem.heads[which], problem.loss, design.basis.dtype)
-    pull = times_symmetric(coef[:, :-1], design.gram)
-    value = (pull * coef[:, :-1]).sum(axis=1) / 2 + problem.C * sums.loss
+    heads = np.arange(problem.task.n_heads)[which]
+    sums = totals(design.features, coef, heads, problem, design.basis.dtype)
+    in_penalty = times_symmetric(coef[:, :-1], design.gram)
+    value = (in_penalty * coef[:, :-1]).sum(axis=1) / 2 + problem.C * sums.loss
     gradient = problem.C * sums.gradient
-    gradient[:, :-1] += pull
+    gradient[:, :-1] += in_penalty
     gradient[:, -1] *= problem.fit_intercept
     return value, gradient, sums
 

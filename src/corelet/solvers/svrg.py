@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from corelet._compile import compiled, prefetch
 from corelet._types import Array, Progress, silent
 from corelet.kernels import Basis, Kernel, nearest_point, self_similarity
-from corelet.losses import Loss, evaluate, signs
+from corelet.problem import Problem
+from corelet.problem.losses import Loss, evaluate
 from corelet.rows import Block, Dataset, LocalRows, Rows, block_slices, parallel_map
-from corelet.solvers.objective import Problem, Solution
+from corelet.solvers.objective import Solution
 
 # The theorem's epoch of 128 L steps is cut to the number of rows, but not below this.
 _SHORTEST_CUT_EPOCH = 50_000
@@ -53,7 +54,7 @@ def plan(
     epoch_length: int | None,
 ) -> Schedule:
     """Derive from the loss's constants whichever of the step and the epoch length is not given."""
-    strength, loss = problem.C * float(data.class_weights.sum()), problem.loss
+    strength, loss = problem.C * float(data.weights.sum()), problem.loss
     extremes = data.rows.map(partial(_extremes, kernel=kernel))
     heaviest, longest = np.max(list(extremes), axis=0) + np.array([0, problem.fit_intercept])
     worst_strength, feature_norm = problem.C * data.n_rows * float(heaviest), math.sqrt(longest)
@@ -75,8 +76,8 @@ def _extremes(block: Block, kernel: Kernel) -> tuple[float, float]:
 def _take_steps(
     values: Array,
     order: Array,
-    sign: Array,
-    price: Array,
+    target: Array,
+    row_C: Array,
     cell: Array,
     gram: Array,
     loss: Loss,
@@ -88,8 +89,8 @@ def _take_steps(
 ) -> None:
     """One head's steps on the rows in ``order``, in place, each in O(core points).
 
-    Within the loop ``w = scale * coef + pull * drift``, so that shrinking, drifting and projecting
-    change two numbers. ``|w|^2`` and ``w.drift`` are updated, never recomputed.
+    Within the loop ``w = scale * coef + drifted * drift``, so that shrinking, drifting and
+    projecting change two numbers. ``|w|^2`` and ``w.drift`` are updated, never recomputed.
     """
     gram_drift, gram_coef = np.zeros_like(drift), np.zeros_like(drift)
     for j in range(len(coef)):
@@ -103,15 +104,15 @@ def _take_steps(
     # These two never change, so they lose nothing in the precision of the kernel values.
     real = values.dtype.type
     narrow_drift, narrow_snapshot = drift.astype(real), snapshot.astype(real)
-    scale, pull, keep = 1.0, 0.0, 1 - step
+    scale, drifted, keep = 1.0, 0.0, 1 - step
     for at, i in enumerate(order):
         # The processor cannot guess a random walk, but the draws are known.
         upcoming = order[min(at + 2, len(order) - 1)]
         ahead = values[upcoming]
         for j in range(0, len(ahead), 64 // ahead.itemsize):
             prefetch(ahead, j)
-        prefetch(sign, upcoming)
-        prefetch(price, upcoming)
+        prefetch(target, upcoming)
+        prefetch(row_C, upcoming)
         prefetch(cell, upcoming)
         row, c = values[i], cell[i]
         on_coef, on_drift, on_snapshot = 0.0, real(0), real(0)
@@ -119,35 +120,48 @@ def _take_steps(
             on_coef += row[j] * coef[j]
             on_drift += row[j] * narrow_drift[j]
             on_snapshot += row[j] * narrow_snapshot[j]
-        slope = evaluate(loss, sign[i] * (scale * on_coef + pull * on_drift))[1]
-        kick = step * price[i] * sign[i] * (slope - evaluate(loss, sign[i] * on_snapshot)[1])
+        slope = evaluate(loss, target[i], scale * on_coef + drifted * on_drift)[1]
+        correction = step * row_C[i] * (slope - evaluate(loss, target[i], on_snapshot)[1])
 
         norm = keep**2 * norm - 2 * keep * step * overlap + step**2 * drift_norm
         overlap = keep * overlap - step * drift_norm
-        scale, pull = keep * scale, keep * pull - step
+        scale, drifted = keep * scale, keep * drifted - step
         if scale < 1e-8:
             for j in range(len(coef)):
                 coef[j] *= scale
             scale = 1.0
-        if kick != 0:
+        if correction != 0:
             at_point, gram_row = 0.0, gram[c]
             for j in range(len(coef)):
                 at_point += gram_row[j] * coef[j]
-            norm += kick**2 * gram_row[c] - 2 * kick * (scale * at_point + pull * gram_drift[c])
-            overlap -= kick * gram_drift[c]
-            coef[c] -= kick / scale
+            norm += correction**2 * gram_row[c] - 2 * correction * (
+                scale * at_point + drifted * gram_drift[c]
+            )
+            overlap -= correction * gram_drift[c]
+            coef[c] -= correction / scale
         if norm > radius**2:
             shrink = radius / np.sqrt(norm)
-            scale, pull, overlap, norm = scale * shrink, pull * shrink, overlap * shrink, radius**2
+            scale, drifted, overlap, norm = (
+                scale * shrink,
+                drifted * shrink,
+                overlap * shrink,
+                radius**2,
+            )
     for j in range(len(coef)):
-        coef[j] = scale * coef[j] + pull * drift[j]
+        coef[j] = scale * coef[j] + drifted * drift[j]
 
 
-def _lay_out(block: Block, basis: Basis, constant: float) -> Block:
-    """Kernel values in ``X``, and each row's core point in ``state``."""
+@dataclass(frozen=True)
+class CellBlock(Block):
+    """``X`` holds kernel values, and ``cell`` each row's nearest core point."""
+
+    cell: Array
+
+
+def _lay_out(block: Block, basis: Basis, constant: float) -> CellBlock:
     values = basis.values(block.X)
     values += constant
-    return replace(block, X=values, state=nearest_point(block.X, basis.points)[0])
+    return CellBlock(**vars(block.with_rows(values)), cell=nearest_point(block.X, basis.points)[0])
 
 
 class KernelRows:
@@ -159,31 +173,27 @@ class KernelRows:
         self.positions = np.concatenate(list(data.rows.map(lambda block: block.index)))
         row_bytes = len(basis) * basis.dtype.itemsize + data.n_bytes / data.n_rows
         self._run = max(int(memory / 3 / row_bytes), 1)
-        self._shape = len(basis), basis.dtype
+        self._no_rows = self._lay_out(next(data.rows.map(lambda block: block[:0])))
         self._whole = (
             self._tabulate(data.rows, self.positions) if data.n_rows <= self._run else None
         )
         self.laid_out = data.rows.derive(self._lay_out)
         if (whole := self._whole) is not None:
-            parts = block_slices(len(whole))
-            self.laid_out = LocalRows.of(replace(whole[p], state=whole.state[p]) for p in parts)
+            self.laid_out = LocalRows.of(whole[part] for part in block_slices(len(whole)))
 
-    def _tabulate(self, rows: Rows, positions: Array) -> Block:
-        n, (width, dtype) = len(positions), self._shape
-        table = Block(
-            np.empty((n, width), dtype), np.empty(n, int), np.empty(n), positions, np.empty(n, int)
-        )
+    def _tabulate(self, rows: Rows, positions: Array) -> CellBlock:
+        shapes = vars(self._no_rows).values()
+        columns = [np.empty((len(positions), *like.shape[1:]), like.dtype) for like in shapes]
 
         def fill(block: Block) -> None:
-            if len(block):
-                block, at = self._lay_out(block), np.searchsorted(positions, block.index)
-                table.X[at], table.y[at], table.weight[at] = block.X, block.y, block.weight
-                table.state[at] = block.state
+            at = np.searchsorted(positions, block.index)
+            for column, values in zip(columns, vars(self._lay_out(block)).values(), strict=True):
+                column[at] = values
 
         list(rows.map(fill))
-        return table
+        return CellBlock(*columns)
 
-    def runs(self, draws: Array) -> Iterator[tuple[Block, Array]]:
+    def runs(self, draws: Array) -> Iterator[tuple[CellBlock, Array]]:
         """Tables of kernel rows, each with the order in which to visit it."""
         length = self._run if self._whole is None else _STEPS_PER_CALL
         for start in range(0, len(draws), length):
@@ -192,10 +202,8 @@ class KernelRows:
                 yield self._whole, order
             else:
                 wanted, order = np.unique(self.positions[order], return_inverse=True)
-                yield (
-                    self._tabulate(self._rows.derive(partial(_select, wanted=wanted)), wanted),
-                    order,
-                )
+                rows = self._rows.derive(partial(_select, wanted=wanted))
+                yield self._tabulate(rows, wanted), order
 
 
 def _select(block: Block, wanted: Array) -> Block:
@@ -203,13 +211,12 @@ def _select(block: Block, wanted: Array) -> Block:
     return block[wanted[slots] == block.index]
 
 
-def _snapshot_sums(block: Block, coef: Array, problem: Problem) -> tuple[float, Array]:
+def _snapshot_sums(block: CellBlock, coef: Array, problem: Problem) -> tuple[float, Array]:
     """The loss, and its gradient with each row's direction moved to its core point."""
-    sign = signs(block.y, problem.heads)
-    value, slope, _ = problem.loss.at(sign * (block.X @ coef.T.astype(block.X.dtype)))
-    pulls = (sign * slope).T * block.weight
-    gradient = np.array([np.bincount(block.state, pull, coef.shape[1]) for pull in pulls])
-    return problem.C * float(block.weight @ value.sum(axis=1)), problem.C * gradient
+    terms = problem.terms(block.y, block.X @ coef.T.astype(block.X.dtype))
+    slopes = terms.slope.T * block.weight
+    gradient = np.array([np.bincount(block.cell, slope, coef.shape[1]) for slope in slopes])
+    return problem.C * float(block.weight @ terms.value.sum(axis=1)), problem.C * gradient
 
 
 def take_snapshot(source: KernelRows, coef: Array, problem: Problem) -> tuple[float, Array]:
@@ -229,33 +236,16 @@ def run_epoch(
 ) -> Array:
     """The iterate after one step for each draw, starting from the snapshot."""
     coef = snapshot.copy()
+
+    def advance(table: CellBlock, order: Array, targets: Array, row_C: Array, head: int) -> None:
+        rows = table.X, order, targets[head], row_C, table.cell
+        state = snapshot[head], np.ascontiguousarray(drift[head]), coef[head]
+        _take_steps(*rows, gram, problem.loss, step, radius, *state)
+
     for table, order in source.runs(draws):
-        sign = np.ascontiguousarray(signs(table.y, problem.heads).T)
-        price = problem.C * len(source.positions) * table.weight
-
-        def advance(
-            head: int,
-            table: Block = table,
-            order: Array = order,
-            sign: Array = sign,
-            price: Array = price,
-        ) -> None:
-            _take_steps(
-                table.X,
-                order,
-                sign[head],
-                price,
-                table.state,
-                gram,
-                problem.loss,
-                step,
-                radius,
-                snapshot[head],
-                np.ascontiguousarray(drift[head]),
-                coef[head],
-            )
-
-        parallel_map(advance, range(len(coef)))
+        targets = np.ascontiguousarray(problem.task.targets(table.y).T)
+        row_C = problem.C * len(source.positions) * table.weight
+        parallel_map(partial(advance, table, order, targets, row_C), range(len(coef)))
     return coef
 
 
@@ -280,7 +270,7 @@ def solve_csvrg(
     constant = float(problem.fit_intercept)
     source, gram = KernelRows(data, basis, constant, memory), basis.gram() + constant
     rng = np.random.default_rng(seed)
-    coef = np.zeros((len(problem.heads), len(basis))) if start is None else start[:, :-1].copy()
+    coef = np.zeros((problem.task.n_heads, len(basis))) if start is None else start[:, :-1].copy()
     objectives: list[float] = []
     while True:
         loss, drift = take_snapshot(source, coef, problem)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from corelet._types import Array
-from corelet.kernels import Basis, Expansion, Kernel, nearest_point
-from corelet.losses import signs
+from corelet.kernels import Basis, Kernel, nearest_point
+from corelet.model import Expansion
+from corelet.problem import Problem
 from corelet.rows import Block, Dataset, block_slices, group_sums, parallel_map, stack
-from corelet.solvers.objective import Problem
 from corelet.solvers.svrg import Schedule
 
 # The observed error takes a kernel between all pairs of rows, so it uses at most this many.
@@ -67,13 +67,14 @@ def squared_norms_in_feature_space(basis: Basis, coef: Array) -> Array:
 
 def _observed_error(rows: Block, model: Expansion, problem: Problem) -> float:
     """The length of the full gradient's shift when each row's direction moves to its core point."""
-    sign = signs(rows.y, problem.heads)
-    pull = problem.C * rows.weight[:, None] * sign * problem.loss.at(sign * model.scores(rows.X))[1]
+    slopes = (
+        problem.C * rows.weight[:, None] * problem.terms(rows.y, model.scores(rows.X, Basis)).slope
+    )
     cells = nearest_point(rows.X, model.points)[0]
-    at_points = group_sums(pull, cells, np.ones(len(rows)), model.points.shape[0])
-    pulling = pull.any(axis=1)
-    basis = Basis(model.kernel, stack([model.points, rows.X[pulling]]), np.float64)
-    squares = squared_norms_in_feature_space(basis, np.vstack([at_points, -pull[pulling]]).T)
+    at_points = group_sums(slopes, cells, np.ones(len(rows)), model.points.shape[0])
+    active = slopes.any(axis=1)
+    basis = Basis(model.kernel, stack([model.points, rows.X[active]]), np.float64)
+    squares = squared_norms_in_feature_space(basis, np.vstack([at_points, -slopes[active]]).T)
     return math.sqrt(max(squares.max(), 0))
 
 
@@ -88,15 +89,14 @@ def certify(
     random_snapshot: bool,
 ) -> dict[str, Any]:
     """The published constants, corrected. ``None`` marks what a theorem does not cover."""
-    H, A, L, smooth = (
-        schedule.radius,
-        schedule.slope_bound,
-        schedule.smoothness,
-        problem.loss.smooth,
-    )
+    H, A, L = schedule.radius, schedule.slope_bound, schedule.smoothness
+    smooth = problem.loss.smooth
     step = schedule.step(0)
-    norms = squared_norms_in_feature_space(model.basis.precise(), model.coef[:, :-1])
-    norms += model.coef[:, -1] ** 2 * (solver == "csvrg")  # There the intercept is a feature.
+    norms = squared_norms_in_feature_space(
+        Basis(model.kernel, model.points, float), model.coef[:, :-1]
+    )
+    if solver == "csvrg":  # There the intercept is a feature.
+        norms += model.coef[:, -1] ** 2
     certificate: dict[str, Any] = {
         "lambda": schedule.strength,
         "H": H,

@@ -7,11 +7,11 @@ rounds of block coordinate ascent raise it. No more than one block's kernel is h
 import numpy as np
 
 from corelet._types import Array
-from corelet.kernels import Basis, Expansion
-from corelet.losses import signs
+from corelet.kernels import Basis
+from corelet.model import Expansion
+from corelet.problem import Problem
 from corelet.rows import Block, block_slices, parallel_map
 from corelet.solvers.dual import dual_objective, sweep
-from corelet.solvers.objective import Problem
 from corelet.theory.coreset import squared_norms_in_feature_space
 
 _BLOCK_ROWS = 2000
@@ -20,7 +20,8 @@ _ROUNDS, _SWEEPS = 6, 10
 
 def duality_gap(rows: Block, model: Expansion, problem: Problem) -> dict[str, float]:
     """The model's objective, a lower bound on the full problem's, and their gap, over all heads."""
-    sign, price = np.ascontiguousarray(signs(rows.y, problem.heads).T), problem.C * rows.weight
+    targets = np.ascontiguousarray(problem.task.targets(rows.y).T, float)
+    loss, row_C = problem.loss, problem.C * rows.weight
 
     def on_all_rows(basis: Basis, coef: Array) -> Array:
         parts = parallel_map(
@@ -28,14 +29,14 @@ def duality_gap(rows: Block, model: Expansion, problem: Problem) -> dict[str, fl
         )
         return np.ascontiguousarray(np.vstack(parts).T)
 
-    basis, weights = model.basis.precise(), model.coef[:, :-1]
-    margins = sign * (on_all_rows(basis, weights) + model.coef[:, -1:])
+    basis, weights = Basis(model.kernel, model.points, float), model.coef[:, :-1]
+    scores = on_all_rows(basis, weights) + model.coef[:, -1:]
     penalty = squared_norms_in_feature_space(basis, weights).sum() / 2
-    primal = float(penalty + (problem.loss.at(margins)[0] @ price).sum())
+    primal = float(penalty + (loss.at(targets, scores).value @ row_C).sum())
 
     # Ascent starts from zero, which is feasible, on the rows that the model finds near its hinge.
-    beta, fitted = np.zeros((2, *sign.shape))
-    promising = (problem.loss.at(margins - 0.1)[1] != 0).any(axis=0)
+    beta, fitted = np.zeros((2, *targets.shape))
+    promising = loss.near_slope(targets, scores, 0.1).any(axis=0)
     rng = np.random.default_rng(0)
     for _ in range(_ROUNDS):
         chosen = rng.permutation(np.flatnonzero(promising))
@@ -44,17 +45,17 @@ def duality_gap(rows: Block, model: Expansion, problem: Problem) -> dict[str, fl
             local = basis.at(rows.X[block])
             moved, intercepts = _ascend(
                 local.gram(),
-                sign[:, block],
-                price[block],
+                targets[:, block],
+                row_C[block],
                 beta[:, block],
                 fitted[:, block],
                 problem,
             )
             fitted += on_all_rows(local, moved - beta[:, block])
             beta[:, block] = moved
-        violating = problem.loss.at(sign * (fitted + intercepts[:, None]))[1] != 0
+        violating = loss.at(targets, fitted + intercepts[:, None]).slope != 0
         promising = (violating | (beta != 0)).any(axis=0)
-    dual = dual_objective(beta, fitted, sign, price, problem.loss)
+    dual = dual_objective(beta, fitted, targets, row_C, problem.loss)
     gap = max(primal - dual, 0.0)
     return {
         "objective": primal,
@@ -65,10 +66,10 @@ def duality_gap(rows: Block, model: Expansion, problem: Problem) -> dict[str, fl
 
 
 def _ascend(
-    gram: Array, sign: Array, price: Array, beta: Array, fitted: Array, problem: Problem
+    gram: Array, targets: Array, row_C: Array, beta: Array, fitted: Array, problem: Problem
 ) -> tuple[Array, Array]:
     """Improve one block's dual variables, with all the others held."""
-    sign, beta, fitted = (np.array(part, order="C") for part in (sign, beta, fitted))
+    targets, beta, fitted = (np.array(part, order="C") for part in (targets, beta, fitted))
     diagonal = gram.diagonal().copy()
 
     def ascend(head: int) -> float:
@@ -76,8 +77,8 @@ def _ascend(
             done, intercept = sweep(
                 gram,
                 diagonal,
-                sign[head],
-                price,
+                targets[head],
+                row_C,
                 problem.loss,
                 problem.fit_intercept,
                 1e-4,

@@ -17,8 +17,9 @@ from corelet.io.batch import Batch
 from corelet.io.options import ReadOptions
 from corelet.io.readers import matrices, tables
 from corelet.io.readers.delimited import read_delimited
-from corelet.io.readers.streams import HEAD_BYTES, guess_encoding, open_bytes, text_chunks
-from corelet.io.values import Style, detect_style
+from corelet.io.readers.streams import detect_encoding, open_bytes, read_sample, text_lines
+from corelet.tables.cells import text_series
+from corelet.tables.styles import JUDGED_ROWS
 
 _READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Batch]]] = {
     "csv": read_delimited,
@@ -43,7 +44,7 @@ _SVMLIGHT_LINE = re.compile(r"([^\s:,;]+[ \t]+)?(qid:\d+[ \t]+)?(\d+:[^\s:,;]+[ 
 def detect_format(path: Path) -> str:
     """The format, from the file's content."""
     with open_bytes(path) as stream:
-        head = stream.read(HEAD_BYTES)
+        head = read_sample(stream)
     if head.startswith(b"PK\x03\x04"):
         return "npz" if b".npy" in head[:300] else "xlsx"
     for magic, name in ((b"PAR1", "parquet"), (b"\x93NUMPY", "npy"), (b"\xd0\xcf\x11\xe0", "xlsx")):
@@ -51,7 +52,7 @@ def detect_format(path: Path) -> str:
             return name
     if len(head) > 4 and head[:2] == b"\0\0" and head[2] in matrices.IDX_TYPES and head[3]:
         return "idx"
-    text = head.decode(guess_encoding(head), "replace")
+    text = head.decode(detect_encoding(head) or "latin-1").lstrip("\ufeff")
     lines = [
         line for line in (line.split("#")[0].strip() for line in text.splitlines()[:50]) if line
     ]
@@ -107,8 +108,8 @@ class Source:
             return path if stream.seekable() else self._copy(stream)
 
     def batches(self) -> Iterator[Batch]:
-        """Every row, in order."""
-        batches = self._styled(batch for batch in self._raw_batches() if len(batch))
+        """Every row, in order. A table's first batch has enough rows to judge its style on."""
+        batches = _with_full_head(batch for batch in self._raw_batches() if len(batch))
         yield from (
             batches if self.options.labels is None else _with_labels(batches, self.options.labels)
         )
@@ -135,12 +136,14 @@ class Source:
             ):  # Later parts may be too short to judge.
                 options = replace(options, known_names=tuple(first.frame.columns))
 
-    def _styled(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        style, judged = Style(self.options.decimal, self.options.day_first), False
-        for batch in batches:
-            if batch.frame is not None and not judged:
-                style, judged = style.otherwise(detect_style(batch.frame)), True
-            yield replace(batch, style=style)
+
+def _with_full_head(batches: Iterator[Batch]) -> Iterator[Batch]:
+    for head in batches:
+        while head.frame is not None and len(head) < JUDGED_ROWS and (more := next(batches, None)):
+            assert more.frame is not None
+            head = replace(head, frame=pl.concat([head.frame, more.frame], how="diagonal_relaxed"))
+        yield head
+        yield from batches
 
 
 def _files_under(folder: Path) -> list[Path]:
@@ -191,11 +194,9 @@ def _like_first(batch: Batch, first: Batch, source: Source) -> Batch:
 def _with_labels(batches: Iterator[Batch], path: Path) -> Iterator[Batch]:
     kind = detect_format(path)
     if kind in ("idx", "npy"):
-        labels = matrices.label_series(
-            matrices.load_idx(path) if kind == "idx" else matrices.load_npy(path)
-        )
+        labels = text_series(matrices.load_idx(path) if kind == "idx" else matrices.load_npy(path))
     else:
-        labels = pl.Series("".join(text_chunks(path, ReadOptions())).rstrip("\n").split("\n"))
+        labels = pl.Series("".join(text_lines(path, ReadOptions())).rstrip("\n").split("\n"))
     start = 0
     for batch in batches:
         if start + len(batch) <= len(labels):

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from corelet.io import limits
-from corelet.io.encoding import fold_name
+from corelet import limits
 from corelet.io.options import ReadOptions
-from corelet.io.values import Style, is_gap, parse_dates, parse_numbers
+from corelet.tables.cells import is_gap
+from corelet.tables.dates import parse_dates
+from corelet.tables.numbers import parse_numbers
+from corelet.tables.vocabulary import fold_name
 
-_ANY_STYLE = Style(".", day_first=True)
 # A header is judged on this many columns.
 _JUDGED_COLUMNS = 100
 # What a spreadsheet takes for the start of a formula.
@@ -67,7 +68,7 @@ def find_layout(rows: list[list[str]], options: ReadOptions) -> Layout:
         raise ValueError("The file has no rows.")
     if options.skip_rows is None and (n_titles := sum(map(bool, filled[:start]))):
         options.notify(
-            f"Skipped {n_titles} line(s) above the table. Use --skip-rows if that is wrong."
+            f"Skipped {n_titles} line(s) above the table. Use `skip_rows` if that is wrong."
         )
     first, body = rows[start], [row for row in rows[start + 1 :] if len(row) == width]
     if len(first) == width - 1:  # A header may leave out row names, or a trailing separator.
@@ -90,11 +91,13 @@ def _header_follows(rows: list[list[str]], width: int, options: ReadOptions) -> 
 
 
 def _is_value(cells: list[str]) -> pl.Series:
+    """Where a cell is a number or a date, in any style."""
     column = pl.Series(cells, dtype=pl.String)
-    return (
-        parse_numbers(column, _ANY_STYLE).is_not_null()
-        | parse_dates(column, _ANY_STYLE).is_not_null()
-    )
+    found = parse_numbers(column, ".").is_not_null()
+    for parse, way in ((parse_numbers, ","), (parse_dates, True), (parse_dates, False)):
+        if not found.all():
+            found |= parse(column, way).is_not_null()  # type: ignore[arg-type]
+    return found
 
 
 def _is_header(first: list[str], body: list[list[str]], options: ReadOptions) -> bool:
@@ -119,7 +122,7 @@ def _is_header(first: list[str], body: list[list[str]], options: ReadOptions) ->
             continue
         if _is_value(cells).sum() > present[1:].sum() / 2:
             # One word above numbers outweighs several numbers, which may be names such as years.
-            votes_for += 3 * (not first_is_value[at])
+            votes_for += 0 if first_is_value[at] else 3
             votes_against += first_is_value[at]
         elif stripped[at].casefold() in map(str.casefold, cells):
             votes_against += 1

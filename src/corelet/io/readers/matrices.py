@@ -13,12 +13,12 @@ import polars as pl
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
+from corelet import limits
 from corelet._types import Array
-from corelet.io import limits
 from corelet.io.batch import BATCH_CELLS, Batch
 from corelet.io.options import ReadOptions
-from corelet.io.readers.streams import archive_members, open_bytes, text_chunks
-from corelet.io.values import as_text
+from corelet.io.readers.streams import open_bytes, text_chunks
+from corelet.tables.cells import text_series
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -29,7 +29,7 @@ _MAX_SIDE = 64
 def read_svmlight(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """Column ``j`` of a batch holds index ``j``, and labels stay as they are written."""
     for chunk in text_chunks(path, options):
-        lines = pl.Series(chunk.split("\n")).str.replace(r"#.*", "").str.strip_chars()
+        lines = pl.Series(chunk, dtype=pl.String).str.replace(r"#.*", "").str.strip_chars()
         lines = lines.filter(lines != "")
         if not len(lines):
             continue
@@ -47,15 +47,6 @@ def read_svmlight(path: Path, options: ReadOptions) -> Iterator[Batch]:
         yield Batch(X=X, labels=labels, is_indexed=True)
 
 
-def label_series(values: Array) -> pl.Series:
-    """An array of labels as the text that they print as."""
-    if values.ndim != 1 and values.size != len(values):
-        raise ValueError(f"Labels must be one value a row, but their shape is {values.shape}.")
-    if values.dtype.kind in "iu":
-        return as_text(pl.Series(values.ravel().astype(values.dtype.newbyteorder("="))))
-    return pl.Series(values.ravel().astype(str).tolist(), dtype=pl.String)
-
-
 def array_batches(X: Array, y: Array | None = None) -> Iterator[Batch]:
     """Slices of an array of rows, each flattened."""
     if X.ndim < 2 or X.dtype.kind not in "biuf":
@@ -69,14 +60,14 @@ def array_batches(X: Array, y: Array | None = None) -> Iterator[Batch]:
     size = max(BATCH_CELLS // max(width, 1), 1)
     for start in range(0, len(X), size):
         rows = np.asarray(X[start : start + size], X.dtype.newbyteorder("="))
-        labels = None if y is None else label_series(y[start : start + size])
+        labels = None if y is None else text_series(y[start : start + size])
         yield Batch(X=rows.reshape(len(rows), width), labels=labels, row_shape=X.shape[1:])
 
 
 def read_npz(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """The arrays ``X`` and, if it is there, ``y``."""
     with zipfile.ZipFile(path) as archive:
-        archive_members(archive)
+        limits.archive_members(archive)
     with np.load(path, allow_pickle=False) as arrays:
         names = {name.lower(): name for name in arrays.files}
         if "x" not in names:

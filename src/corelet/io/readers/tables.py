@@ -9,41 +9,12 @@ import fastexcel
 import polars as pl
 from pyarrow import parquet
 
-from corelet.io import limits
+from corelet import limits
 from corelet.io.batch import BATCH_CELLS, Batch
 from corelet.io.options import ReadOptions
 from corelet.io.readers.layout import find_layout, without_empty_rows
-from corelet.io.readers.streams import archive_members, text_chunks
-
-
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """Nested records as dotted columns, and lists of numbers, such as embeddings, as several."""
-    columns: list[pl.Series] = []
-    for cells in frame.iter_columns():
-        if cells.dtype == pl.Array:
-            cells = cells.arr.to_list()
-        if isinstance(cells.dtype, pl.List) and cells.dtype.inner.is_numeric():
-            lengths = cells.drop_nulls().list.len().unique()
-            if len(lengths) == 1 and lengths[0]:
-                columns += [
-                    cells.list.get(at, null_on_oob=True).alias(f"{cells.name}.{at}")
-                    for at in range(lengths[0])
-                ]
-                continue
-        if cells.dtype == pl.Struct:
-            inner = _flat(cells.struct.unnest())
-            columns += [field.alias(f"{cells.name}.{field.name}") for field in inner.iter_columns()]
-        elif cells.dtype == pl.Duration:
-            columns.append(cells.dt.total_microseconds() / 1e6)
-        else:
-            columns.append(cells)
-    limits.require_within(len(columns), limits.MAX_COLUMNS, "Columns")
-    return pl.DataFrame(columns)
-
-
-def table_batch(frame: pl.DataFrame) -> Batch:
-    """A table whose columns have names and types of their own."""
-    return Batch(_flat(frame), has_header=True)
+from corelet.io.readers.streams import text_chunks
+from corelet.tables.frames import flatten
 
 
 def read_parquet(path: Path, options: ReadOptions) -> Iterator[Batch]:
@@ -52,25 +23,26 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[Batch]:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         size = max(BATCH_CELLS // max(len(names), 1), 256)
         for batch in file.iter_batches(size, columns=names, use_threads=False):
-            yield table_batch(pl.DataFrame(batch))
+            yield Batch(flatten(pl.DataFrame(batch)), has_header=True)
 
 
 def read_json_lines(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """One object a line; a key that a line lacks is a missing value."""
-    for chunk in text_chunks(path, options):
-        if chunk.strip():
-            yield table_batch(pl.read_ndjson(io.BytesIO(chunk.encode()), infer_schema_length=None))
+    for lines in text_chunks(path, options):
+        if text := "".join(lines).strip():
+            frame = pl.read_ndjson(io.BytesIO(text.encode()), infer_schema_length=None)
+            yield Batch(flatten(frame), has_header=True)
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """One sheet, through the same search for titles and a header as a text file."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            archive_members(archive)
+            limits.archive_members(archive)
     workbook = fastexcel.read_excel(path.read_bytes())
     names = workbook.sheet_names
     if options.sheet is not None and options.sheet not in names:
-        raise ValueError(f"--sheet {options.sheet}: the sheets are {names}.")
+        raise ValueError(f"`sheet` {options.sheet}: the sheets are {names}.")
     sheets = (
         workbook.load_sheet(name, header_row=None, dtypes="string")
         for name in ([options.sheet] if options.sheet else names)
@@ -79,7 +51,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Iterator[Batch]:
     if sheet is None:
         raise ValueError("The file has no rows.")
     if options.sheet is None and len(names) > 1:
-        options.notify(f"Read sheet {sheet.name!r} of {names}. Use --sheet for another.")
+        options.notify(f"Read sheet {sheet.name!r} of {names}. Use `sheet` for another.")
     grid = sheet.to_polars().cast(pl.String).fill_null("")
     layout = find_layout([list(row) for row in grid.head(200).iter_rows()], options)
     grid.columns = layout.names

@@ -1,0 +1,78 @@
+"""Pickles that outlive the package's layout.
+
+New pickles name only ``corelet.X`` and hold plain values. Those of release 0.1.0 name internal
+classes. Each is opened as a bare ``Stored``, which is turned into the model file's fields.
+"""
+
+import sys
+from types import ModuleType
+from typing import Any, TypeVar
+
+T = TypeVar("T", bound=type)
+
+# Condensing's ``Rates`` and the estimators are still where that release had them.
+_FORMER_MODULES = {
+    "io.columns": ("Number", "Date", "Category"),
+    "io.encoding": ("TableEncoding", "MatrixEncoding"),
+    "io.values": ("Style",),
+    "io.vocabulary": ("Vocabulary",),
+    "kernels.expansion": ("Expansion",),
+    "kernels.formulas": ("Kernel",),
+}
+_RENAMED = {"_n_rows": "n_rows_", "_tau": "tau_", "_restart_samples": "restart_samples_"}
+
+
+class Stored:
+    """The attributes of an object whose class is gone."""
+
+
+def public(kind: T) -> T:
+    """Make a class pickle under its public name."""
+    kind.__module__ = "corelet"
+    return kind
+
+
+def register_former_modules() -> None:
+    """Let pickle find what release 0.1.0 wrote."""
+    for path, names in _FORMER_MODULES.items():
+        module = sys.modules.setdefault(f"corelet.{path}", ModuleType(f"corelet.{path}"))
+        vars(module).update({name: type(name, (Stored,), {}) for name in names})
+    module = sys.modules.setdefault(
+        "corelet.io.encoded_model", ModuleType("corelet.io.encoded_model")
+    )
+    vars(module)["__getattr__"] = _encoded_model
+
+
+def _encoded_model(name: str) -> Any:
+    if name != "EncodedModel":
+        raise AttributeError(name)
+    return sys.modules["corelet"].EncodedModel
+
+
+def upgrade_state(old: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's pickled state, as this release would have written it."""
+    state = {_RENAMED.get(name, name): value for name, value in old.items()}
+    if "_expansion" in state:
+        fields = vars(state.pop("_expansion"))
+        state["model_"] = fields | {
+            "kernel": vars(fields["kernel"]),
+            "sharpness": state.pop("_sharpness"),
+            "n_features": state["n_features_in_"],
+            "object_classes": None,
+            "classes": state["classes_"],
+        }
+    if "_rates" in state:
+        state["rates_"], state["weighted_"] = (
+            vars(state.pop("_rates")),
+            not state.pop("_unweighted"),
+        )
+    if isinstance(state.get("encoding"), Stored):
+        fields = vars(state["encoding"]) | {"kind": "matrix"}
+        if "columns" in fields:
+            columns = [vars(c) | {"kind": type(c).__name__.lower()} for c in fields["columns"]]
+            for column in columns:
+                column.pop("vocabulary", None)  # A cache.
+            fields |= {"kind": "table", "columns": columns, "style": vars(fields["style"])}
+        input_format = fields | {"encoding": fields, "labels": state["labels"].levels}
+        return {"estimator": state["classifier"], "input_format": input_format}
+    return state

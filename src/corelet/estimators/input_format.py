@@ -1,0 +1,123 @@
+"""The form that a model's training data had, and how later rows are matched to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corelet._types import Matrix, Notify
+from corelet.model.schema import Fields
+from corelet.rows import dense
+from corelet.tables.columns import Cells, Dialect, Number, Style
+from corelet.tables.encoding import (
+    Encoding,
+    MatrixEncoding,
+    TableEncoding,
+    encoding_fields,
+    read_encoding,
+)
+from corelet.tables.vocabulary import Vocabulary, find_column
+
+Table = Mapping[str, Cells]
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """The encoding and the labels as written; for a table also all its ``names``, as they stood."""
+
+    encoding: Encoding
+    labels: Vocabulary
+    names: tuple[str, ...] = ()
+    label: str | None = None
+    has_header: bool = True
+    separator: str | None = None
+
+    @classmethod
+    def unchanged(cls, estimator: Any) -> "InputFormat":
+        """For an estimator fitted in Python, whose input passes through as it is."""
+        width, labels = (
+            estimator.n_features_in_,
+            Vocabulary(tuple(estimator.classes_.astype(str).tolist())),
+        )
+        if names := tuple(map(str, getattr(estimator, "feature_names_in_", ()))):
+            return cls(
+                TableEncoding(tuple(map(Number, names)), Dialect(), "float64"), labels, names
+            )
+        scaling = np.zeros(width), np.ones(width)
+        return cls(MatrixEncoding(*scaling, (width,), "float64", precision="float64"), labels)
+
+    def align(self, table: Table, has_header: bool) -> Table:
+        """The table under the training table's names, by position if either has none."""
+        if not isinstance(self.encoding, TableEncoding):
+            return table
+        needed = [column.name for column in self.encoding.columns]
+        if has_header and (
+            self.has_header
+            or set(table) <= set(self.names)
+            or all(find_column(name, table) for name in needed)
+        ):
+            return table
+        for names in (self.names, [name for name in self.names if name != self.label], needed):
+            if len(names) == len(table):
+                return dict(zip(names, table.values(), strict=True))
+        raise ValueError(
+            f"The data has {len(table)} columns, to be matched by position, but the model was "
+            f"trained on {len(self.names)} with the label."
+        )
+
+    def dialect_of(
+        self, table: Table, given: Style, usual: Style, separator: str | None
+    ) -> Dialect:
+        """The dialect of an aligned table, whose kind of source suggests the ``usual`` style."""
+        if not isinstance(self.encoding, TableEncoding):
+            return self._by_position(table).dialect_of(table, given, Dialect(usual))
+        trained = self.encoding.dialect
+        presumed = Dialect(trained.usual.otherwise(usual), trained.exceptions)
+        # The training file's decimal mark says nothing about a file with another separator.
+        if separator is not None and separator != self.separator:
+            presumed = Dialect(Style(usual.decimal, trained.usual.day_first))
+        return self.encoding.dialect_of(table, given, presumed)
+
+    def table_features(self, table: Table, dialect: Dialect, notify: Notify) -> Matrix:
+        """The features of an aligned table."""
+        if isinstance(self.encoding, TableEncoding):
+            return self.encoding.encode(table, dialect, notify)
+        return self.encoding.encode(self._by_position(table).encode(table, dialect, notify))
+
+    def matrix_features(self, X: Matrix, notify: Notify) -> Matrix:
+        """The features of rows of numbers."""
+        if isinstance(self.encoding, MatrixEncoding):
+            return self.encoding.encode(X)
+        table = self.align({str(at): cells for at, cells in enumerate(dense(X).T)}, False)
+        return self.encoding.encode(table, self.encoding.dialect, notify)
+
+    def _by_position(self, table: Table) -> TableEncoding:
+        if len(table) != self.encoding.n_features:
+            raise ValueError(
+                f"The table has {len(table)} columns, but the model needs "
+                f"{self.encoding.n_features}, by position."
+            )
+        return TableEncoding(tuple(map(Number, table)), Dialect(), "float64")
+
+
+def format_fields(given: InputFormat) -> Fields:
+    """Its part of the model file."""
+    fields: Fields = encoding_fields(given.encoding) | {"labels": given.labels.levels}
+    if isinstance(given.encoding, TableEncoding):
+        fields["encoding"] |= {"names": given.names, "label": given.label}
+        fields["encoding"] |= {"has_header": given.has_header, "separator": given.separator}
+    return fields
+
+
+def read_format(fields: Fields) -> InputFormat:
+    """The format that ``format_fields`` describes."""
+    encoding, labels, own = (
+        read_encoding(fields),
+        Vocabulary(tuple(fields["labels"])),
+        fields["encoding"],
+    )
+    if isinstance(encoding, MatrixEncoding):
+        return InputFormat(encoding, labels)
+    layout = tuple(own["names"]), own["label"], own["has_header"], own["separator"]
+    return InputFormat(encoding, labels, *layout)

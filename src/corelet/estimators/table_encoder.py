@@ -1,0 +1,161 @@
+"""The command line's encoding of a table, as a transformer."""
+
+import warnings
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+from sklearn.base import TransformerMixin
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from corelet._compat import public
+from corelet._types import Array
+from corelet.estimators.base import Estimator, validate
+from corelet.tables.columns import Style
+from corelet.tables.encoding import encoding_fields, read_encoding
+from corelet.tables.frames import as_frame
+from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds
+from corelet.tables.vocabulary import resolve_column
+
+_warn = partial(warnings.warn, stacklevel=2)
+
+
+@public
+class TableEncoder(TransformerMixin, Estimator):
+    """Turn a raw pandas or Polars frame into the features that ``corelet train`` makes of it.
+
+    Numbers and dates are standardised, with gaps filled, and a category gets a 0/1 feature for each
+    value. IDs, free text and empty columns are left out, with a warning. ``transform`` finds
+    columns by name and ignores extra ones; an array's are taken by position.
+
+    Parameters
+    ----------
+    drop, categorical, numeric : list of str or int, default=None
+        Columns to leave out, to read as categories, or to read as numbers, by name or position.
+    scale : bool, default=True
+        Standardise numbers and dates.
+    decimal : {".", ","}, default=None
+        The decimal mark of numbers that are text. By default the cells show it.
+    date_order : {"dmy", "mdy"}, default=None
+        Likewise for dates that are text.
+
+    Attributes
+    ----------
+    kinds_ : dict
+        The kind of each column that is used, such as "number", "date" or "category".
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> from corelet import TableEncoder
+    >>> table = pl.DataFrame({"age": [30, 50], "city": ["Oslo", "Rome"]})
+    >>> encoder = TableEncoder().fit(table)
+    >>> encoder.get_feature_names_out().tolist()
+    ['age', 'city_Oslo', 'city_Rome']
+    >>> encoder.inverse_transform(encoder.transform(table)).equals(table)
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **{name: ["array-like", None] for name in ("drop", "categorical", "numeric")},
+        "scale": ["boolean"],
+        "decimal": [StrOptions({".", ","}), None],
+        "date_order": [StrOptions({"dmy", "mdy"}), None],
+    }
+    _stored: ClassVar[dict[str, Any]] = {"encoding_": (encoding_fields, read_encoding)}
+
+    def __init__(
+        self,
+        *,
+        drop: Any = None,
+        categorical: Any = None,
+        numeric: Any = None,
+        scale: bool = True,
+        decimal: str | None = None,
+        date_order: str | None = None,
+    ) -> None:
+        self.drop = drop
+        self.categorical = categorical
+        self.numeric = numeric
+        self.scale = scale
+        self.decimal = decimal
+        self.date_order = date_order
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Decide what each column is, and how to scale it."""
+        validate(self)
+        frame, has_header = _table(X)
+        names = frame.columns
+        drop, categorical, numeric = (
+            [] if columns is None else list(map(str, columns))
+            for columns in (self.drop, self.categorical, self.numeric)
+        )
+        frame = frame.drop(resolve_column(name, names, "drop") for name in drop)
+        sample = TableSample(frame.width)
+        sample.add(frame, np.arange(frame.height))
+        hints = Hints(forced_kinds(names, numeric, categorical), self.scale, self._given())
+        self.encoding_: Any = fit_encoding(sample.frame(), hints, _warn)
+        self.kinds_ = {column.name: column.kind for column in self.encoding_.columns}
+        self.columns_ = names
+        self.n_features_in_ = len(X.columns) if hasattr(X, "columns") else len(names)
+        self.__dict__.pop("feature_names_in_", None)
+        if has_header:
+            self.feature_names_in_ = np.array(list(map(str, getattr(X, "columns", names))), object)
+        self._from_pandas = nw.dependencies.is_pandas_dataframe(X)
+        return self
+
+    def _given(self) -> Style:
+        return Style.from_settings(self.decimal, self.date_order)
+
+    def transform(self, X: Any) -> Array:
+        """The features, in float32."""
+        check_is_fitted(self)
+        frame, has_header = _table(X)
+        if not has_header:
+            if frame.width != len(self.columns_):
+                raise ValueError(
+                    f"X has {frame.width} features, but TableEncoder is expecting "
+                    f"{len(self.columns_)} features as input."
+                )
+            frame = frame.rename(dict(zip(frame.columns, self.columns_, strict=True)))
+        table, encoding = frame.to_dict(), self.encoding_
+        dialect = encoding.dialect_of(table, self._given(), encoding.dialect)
+        return np.asarray(encoding.encode(table, dialect, _warn))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The nearest table of the columns in use: pandas if it was fitted on that, else Polars."""
+        check_is_fitted(self)
+        features = check_array(X)
+        if features.shape[1] != self.encoding_.n_features:
+            raise ValueError(
+                f"X has {features.shape[1]} features, not {self.encoding_.n_features}."
+            )
+        frame = pl.DataFrame(self.encoding_.decode(features))
+        return frame.to_pandas() if self._from_pandas else frame
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """A number's or date's own name, and ``name_value`` for each value of a category."""
+        check_is_fitted(self)
+        known = getattr(self, "feature_names_in_", input_features)
+        if input_features is not None and list(input_features) != list(known):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        if known is not None and len(known) != self.n_features_in_:
+            raise ValueError("input_features should have length equal to the number of features.")
+        columns = self.encoding_.columns
+        return np.array([name for column in columns for name in column.feature_names()], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+def _table(X: Any) -> tuple[pl.DataFrame, bool]:
+    if not hasattr(X, "columns"):
+        X = check_array(X, dtype=None, ensure_all_finite=False)
+    return as_frame(X)

@@ -1,0 +1,103 @@
+"""A model in LIBSVM's text format, with its scaling as a range file for ``svm-scale``."""
+
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from corelet._atomic import atomic_file
+from corelet._types import Array, Notify
+from corelet.estimators.encoded import EncodedModel
+from corelet.io.writers import sparse_lines
+from corelet.tables.encoding import MatrixEncoding
+
+_KERNEL_TYPES = {"rbf": "rbf", "poly": "polynomial", "linear": "linear"}
+
+
+def range_path(path: Path) -> Path:
+    """Where the scaling goes."""
+    return path.with_name(f"{path.name}.range")
+
+
+def _scaling(model: EncodedModel) -> tuple[Array, Array, int]:
+    encoding = model.input_format.encoding
+    if isinstance(encoding, MatrixEncoding):
+        return (
+            encoding.offset,
+            encoding.scale,
+            1 if encoding.first_index is None else encoding.first_index,
+        )
+    for column in encoding.columns:
+        if column.kind != "number":
+            raise ValueError(
+                f"LIBSVM's format cannot hold the {column.kind} column {column.name!r}. "
+                "Export to ONNX."
+            )
+    offset, scale = np.array(
+        [(vars(column)["offset"], vars(column)["scale"]) for column in encoding.columns]
+    ).T
+    return offset, scale, 1
+
+
+def _labels(model: EncodedModel, notify: Notify) -> list[int]:
+    try:
+        numbers = [float(level) for level in model.input_format.labels.levels]
+    except ValueError:
+        numbers = [np.nan]
+    if all(number.is_integer() and abs(number) < 2**31 for number in numbers):
+        return [int(number) for number in numbers]
+    legend = ", ".join(
+        f"{at} = {level}" for at, level in enumerate(model.input_format.labels.levels)
+    )
+    notify(f"LIBSVM's labels are whole numbers: {legend}.")
+    return list(range(len(model.input_format.labels.levels)))
+
+
+def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
+    """Write a model for which ``svm-predict`` gives the same classes.
+
+    LIBSVM votes between pairs of classes. With the points repeated in each class, the pair (i, j)
+    computes head i's score minus head j's, and the vote elects the highest score.
+    """
+    expansion = model.model_.machine
+    kernel, coef = expansion.kernel, expansion.coef
+    if kernel.name not in _KERNEL_TYPES:
+        raise ValueError(f"LIBSVM has no {kernel.name} kernel. Export to ONNX.")
+    offset, scale, first_index = _scaling(model)
+    labels = _labels(model, notify)
+    points = list(sparse_lines(expansion.points.astype(float), first_index))
+    if len(labels) == 2:  # Class 0 wins where its score is above class 1's, which is zero.
+        coef, counts = np.vstack([-coef, np.zeros_like(coef)]), [len(points), 0]
+    else:
+        counts = [len(points)] * len(labels)
+    rho = (coef[j, -1] - coef[i, -1] for i, j in combinations(range(len(labels)), 2))
+    lines = [
+        "svm_type c_svc",
+        f"kernel_type {_KERNEL_TYPES[kernel.name]}",
+        f"degree {kernel.degree}\ngamma {kernel.gamma!r}\ncoef0 {kernel.coef0!r}",
+        f"nr_class {len(labels)}\ntotal_sv {sum(counts)}",
+        f"rho {' '.join(map(str, rho))}",
+        f"label {' '.join(map(str, labels))}",
+        f"nr_sv {' '.join(map(str, counts))}\nSV",
+    ]
+    for k, count in enumerate(counts):
+        for weight, point in zip(coef[k, :count], points, strict=False):
+            lines.append(
+                " ".join([*[str(-weight)] * k, *[str(weight)] * (len(labels) - 1 - k), point])
+            )
+    with atomic_file(path) as file:
+        file.write(("\n".join(lines) + "\n").encode())
+        if offset.any() or (scale != 1).any():
+            if not first_index:
+                raise ValueError(
+                    "svm-scale cannot scale index 0. Train with `scale`, or export to ONNX."
+                )
+            ranges = (
+                f"{j} {low} {low + width}\n"
+                for j, (low, width) in enumerate(zip(offset, scale, strict=True), 1)
+            )
+            with atomic_file(range_path(path)) as range_file:
+                range_file.write(("x\n0 1\n" + "".join(ranges)).encode())
+            notify(
+                f"The model expects scaled rows: run svm-scale -r {range_path(path)} on them first."
+            )

@@ -1,0 +1,8 @@
+"""What a fitted model is, and how it is stored. It needs NumPy alone."""
+
+from corelet.model.expansion import Expansion
+from corelet.model.fitted import Model
+from corelet.model.kernel import KERNEL_NAMES, Kernel
+from corelet.model.outputs import Classes
+
+__all__ = ["KERNEL_NAMES", "Classes", "Expansion", "Kernel", "Model"]

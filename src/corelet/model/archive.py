@@ -1,0 +1,60 @@
+"""The model file: a zip archive of JSON and plain arrays, which runs no code when opened."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TypeVar
+
+import numpy as np
+
+from corelet import __version__, limits
+from corelet.model.schema import Fields
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+_HEADER = "model.json"
+
+
+def write_archive(fields: Fields, file: IO[bytes]) -> None:
+    """Each array becomes ``NAME.npy``, and all other fields go in the header."""
+    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+    header = {"format": "corelet", "version": FORMAT_VERSION, "written_by": __version__}
+    header |= {name: value for name, value in fields.items() if name not in arrays}
+    with zipfile.ZipFile(file, "w") as archive:
+        # ZipInfo's fixed date makes equal models equal files.
+        text = json.dumps(header, indent=1, default=lambda value: value.item())
+        archive.writestr(zipfile.ZipInfo(_HEADER), text, zipfile.ZIP_DEFLATED)
+        for name, array in arrays.items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            member.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(member, "w", force_zip64=array.nbytes > 2**30) as stream:
+                np.save(stream, array, allow_pickle=False)
+
+
+def read_archive(path: str | os.PathLike[str], build: Callable[[Fields], T]) -> T:
+    """What ``build`` makes of the file's fields. Any damage is one ``ValueError``."""
+    with Path(path).open("rb") as file:
+        is_ours = _HEADER.encode() in file.read(64)
+        try:
+            with zipfile.ZipFile(file) as archive:
+                names = [member.filename for member in limits.archive_members(archive)]
+                fields = json.loads(archive.read(_HEADER))
+                is_ours = isinstance(fields, dict) and fields.get("format") == "corelet"
+                if not is_ours:
+                    raise ValueError("foreign")
+                if fields["version"] <= FORMAT_VERSION:
+                    for name in (name for name in names if name.endswith(".npy")):
+                        with archive.open(name) as stream:
+                            fields[name[:-4]] = np.lib.format.read_array(stream, allow_pickle=False)
+                            stream.read()  # The checksum is verified at the end.
+                    return build(fields)
+        except Exception as error:  # Damaged bytes can trip any reader in any way.
+            problem = f"damaged or cut short ({error})" if is_ours else "not a corelet model file"
+            raise ValueError(f"{path} is {problem}.") from error
+    raise ValueError(
+        f"{path} has format version {fields['version']}, from a newer corelet. This one reads up "
+        f"to version {FORMAT_VERSION}: upgrade it."
+    )

@@ -1,0 +1,35 @@
+"""A kernel machine: a weighted sum of kernels for each head."""
+
+from dataclasses import dataclass, field
+
+from corelet._types import Array, Matrix
+from corelet.model.basis import PlainBasis
+from corelet.model.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """``f(x) = coef[:, :-1] @ k(points, x) + coef[:, -1]``, evaluated in ``precision``."""
+
+    kernel: Kernel
+    points: Matrix
+    coef: Array
+    precision: str
+    # The points, prepared once for every later prediction.
+    _bases: dict[tuple[type, str], PlainBasis] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_heads(self) -> int:
+        """How many scores a row gets."""
+        return len(self.coef)
+
+    def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
+        """Shape (rows, heads). ``basis`` evaluates the kernel, in float64 if ``precise``."""
+        key = basis, "float64" if precise else self.precision
+        if key not in self._bases:
+            self._bases[key] = basis(self.kernel, self.points, key[1])
+        scores: Array = self._bases[key].combine(X, self.coef[:, :-1]) + self.coef[:, -1]
+        return scores
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Expansion, (self.kernel, self.points, self.coef, self.precision)

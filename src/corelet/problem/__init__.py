@@ -1,0 +1,25 @@
+"""What is minimised: a loss, and the task that says what the target is."""
+
+from dataclasses import dataclass, replace
+
+from corelet._types import Array
+from corelet.problem.losses import Loss, Terms
+from corelet.problem.tasks import Task
+
+
+@dataclass(frozen=True)
+class Problem:
+    """For each head, minimise ``|w|^2 / 2 + C * sum(weight * loss(target, w.phi(x) + b))``."""
+
+    loss: Loss
+    C: float
+    task: Task
+    fit_intercept: bool = True
+
+    def terms(self, y: Array, scores: Array, heads: Array | slice = slice(None)) -> Terms:
+        """The loss and its derivatives at the scores of these heads, shape (rows, heads)."""
+        return self.loss.at(self.task.targets(y)[:, heads], scores)
+
+    def smoothed(self, width: float = 1.5) -> "Problem":
+        """The same problem, but with a hinge's corner rounded over this width."""
+        return self if self.loss.smooth else replace(self, loss=self.loss.rounded(width))

@@ -1,0 +1,74 @@
+"""Resume a killed fit by remembering the result of each pass over the rows.
+
+A fit is deterministic, so run again it asks for the same passes, and those that finished are
+answered from the folder. No algorithm needs to know.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import joblib
+import numpy as np
+
+from corelet import __version__
+from corelet._atomic import atomic_file
+from corelet.rows import Block, Rows
+
+R = TypeVar("R")
+
+_PATTERN = "pass-*.npz"
+_SETTINGS = "corelet-checkpoint.json"
+
+
+class CheckpointedRows(Rows):
+    """Rows whose sums are stored under a hash of the data and of all that was done to it."""
+
+    def __init__(self, rows: Rows, folder: Path, lineage: object) -> None:
+        self._rows, self._folder, self._lineage = rows, folder, joblib.hash((__version__, lineage))
+        self.is_local = rows.is_local
+
+    def sum(self, function: Callable[[Any], R]) -> R:
+        path = self._folder / _PATTERN.replace("*", joblib.hash((self._lineage, function)))
+        if path.exists():
+            with np.load(path, allow_pickle=False) as stored:
+                return cast(R, tuple(stored[name][()] for name in stored.files))
+        total = self._rows.sum(function)
+        if type(total) is tuple:
+            with atomic_file(path) as file:
+                np.savez(file, *cast(tuple[Any, ...], total))
+        return total
+
+    def derive(self, function: Callable[[Any], Block], *, keep: bool = False) -> Rows:
+        return CheckpointedRows(
+            self._rows.derive(function, keep=keep), self._folder, (self._lineage, function)
+        )
+
+    def map(self, function: Callable[[Any], R]) -> Iterator[R]:
+        return self._rows.map(function)
+
+    def fold(self, function: Callable[[R, Block], R], start: R) -> R:
+        return self._rows.fold(function, start)
+
+    def apply(self, function: Callable[[Block], R]) -> R:
+        return self._rows.apply(function)
+
+    def gather(self) -> Rows:
+        return self._rows.gather()
+
+
+def open_checkpoint(folder: Path, memory: int) -> tuple[int, int]:
+    """The first run's memory budget, since free memory varies, and the passes already stored."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / _SETTINGS).exists():
+        with atomic_file(folder / _SETTINGS) as file:
+            file.write(json.dumps({"memory": memory}).encode())
+    settings: dict[str, Any] = json.loads((folder / _SETTINGS).read_text())
+    return int(settings["memory"]), len(list(folder.glob(_PATTERN)))
+
+
+def clear_checkpoint(folder: Path) -> None:
+    """Remove what a finished fit no longer needs, and nothing else."""
+    for path in (*folder.glob(_PATTERN), *folder.glob(f".{_PATTERN}.*.part"), folder / _SETTINGS):
+        path.unlink(missing_ok=True)

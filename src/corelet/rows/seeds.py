@@ -1,0 +1,9 @@
+"""Named streams of random numbers. ``seed + STREAM`` is independent of every other stream."""
+
+DRAWN_CENTRES = SCHEDULE_SAMPLE = HESSIAN_SAMPLE = 1  # No one fit uses two of these on a seed.
+FIRST_CENTRES = PROBE = 2
+PILOT = 3
+CALIBRATION_SAMPLE, CALIBRATION_FOLDS = 4, 5
+BASELINE_SAMPLE, RANDOM_BASELINE, SIZE_CURVE = 7, 8, 9
+SUMMARY_ROWS, CHARTED_ROWS = 10, 11
+KMEANS_CANDIDATE, CONTEST_ROWS, POOL = 100, 200, 300

@@ -1,0 +1,201 @@
+"""The kinds of column: how cells become values, values become features, and features cells."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from corelet._types import Array, Notify
+from corelet.model.schema import Fields
+from corelet.tables.vocabulary import UNSEEN, Vocabulary, quote_some
+
+# An array, or a Polars series.
+Cells = Any
+
+
+@dataclass(frozen=True)
+class Style:
+    """How numbers and dates are written; ``None`` where nothing shows it."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    @classmethod
+    def from_settings(cls, decimal: str | None, date_order: str | None) -> "Style":
+        """The style that a user has asked for."""
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"`decimal` must be '.' or ',', not {decimal!r}.")
+        return cls(decimal, None if date_order is None else date_order == "dmy")
+
+    def otherwise(self, fallback: "Style") -> "Style":
+        """This style, with its gaps filled from another."""
+        day_first = fallback.day_first if self.day_first is None else self.day_first
+        return Style(self.decimal or fallback.decimal, day_first)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A table's usual style, the columns that have their own, and what the user has ``given``."""
+
+    usual: Style = Style()
+    exceptions: dict[str, Style] = field(default_factory=dict)
+    given: Style = Style()
+
+    def of(self, name: str) -> Style:
+        """A column's style."""
+        return self.exceptions.get(name, self.usual)
+
+
+@dataclass(frozen=True)
+class Number:
+    """One feature, ``(value - offset) / scale``, where a gap counts as ``fill``."""
+
+    name: str
+    offset: float = 0.0
+    scale: float = 1.0
+    fill: float = np.nan
+    # The decimals that its values are written with; None for as many as they need.
+    decimals: int | None = None
+
+    kind: ClassVar[str] = "number"
+    width: ClassVar[int] = 1
+
+    def parse(self, cells: Cells, style: Style) -> Cells:
+        """A series of the cells' values, null where there is none."""
+        from corelet.tables import numbers, styles
+
+        return styles.parse_in_style(cells, "decimal", style.decimal, numbers.parse_numbers)
+
+    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Array:
+        """The cells' values, NaN where there is none. Cells that are neither are reported."""
+        if isinstance(cells, np.ndarray):
+            return np.where(np.isfinite(cells), cells, np.nan)
+        from corelet.tables.cells import as_text, is_gap
+
+        parsed = self.parse(cells, dialect.of(self.name))
+        values: Array = parsed.to_numpy(writable=True)
+        if not parsed.null_count() or not (odd := parsed.is_null() & ~is_gap(cells)).any():
+            return values
+        texts = as_text(cells.filter(odd))
+        rescued = self.parse(texts, dialect.given)  # They may be clear in the other style.
+        values[odd.to_numpy()] = rescued.to_numpy()
+        holds = f"Column {self.name!r} holds {self.kind}s"
+        if rescued.count():
+            examples = quote_some(texts.filter(rescued.is_not_null()).unique(maintain_order=True))
+            notify(f"{holds} in two styles: {examples} is read in the only way that it can be.")
+        if n_strays := rescued.null_count():
+            examples = quote_some(texts.filter(rescued.is_null()).unique(maintain_order=True))
+            if n_strays > max(len(cells) / 2, 1):
+                raise ValueError(
+                    f"Column {self.name!r} should hold {self.kind}s, but has {examples}."
+                )
+            notify(f"{holds}, so {examples} counts as missing. For categories, use `categorical`.")
+        return values
+
+    def encode(self, values: Array, out: Array) -> None:
+        """Fill ``out``, of shape (rows, width), which starts at zero."""
+        out[:, 0] = (np.where(np.isnan(values), self.fill, values) - self.offset) / self.scale
+
+    def decode(self, features: Array) -> Array:
+        """The nearest values that the column could hold."""
+        # Features are float32, so digits past the seventh of the scale are noise.
+        finest = 6 - int(np.floor(np.log10(self.scale)))
+        values = features[:, 0].astype(float) * self.scale + self.offset
+        return np.asarray(
+            np.round(values, finest if self.decimals is None else self.decimals) + 0.0
+        )
+
+    def cells(self, values: Array) -> Cells:
+        """A series of the values, in the type that shows them best."""
+        import polars as pl
+
+        numbers = pl.Series(self.name, values, nan_to_null=True)
+        whole = numbers.cast(pl.Int64, strict=False)
+        return whole if self.decimals == 0 and whole.eq_missing(numbers).all() else numbers
+
+    def feature_names(self) -> list[str]:
+        """A name for each feature."""
+        return [self.name]
+
+    def fields(self) -> Fields:
+        """What the model file holds of it, besides its kind and name."""
+        scaling = {"offset": self.offset, "scale": self.scale}
+        return scaling | {"fill": self.fill, "decimals": self.decimals}
+
+
+@dataclass(frozen=True)
+class Date(Number):
+    """A number of days since 1970. ``formats`` are those that the training cells had."""
+
+    formats: tuple[str, ...] = ()
+
+    kind: ClassVar[str] = "date"
+
+    def parse(self, cells: Cells, style: Style) -> Cells:
+        from corelet.tables import dates, styles
+
+        parse = partial(dates.parse_dates, formats=self.formats)
+        return styles.parse_in_style(cells, "day_first", style.day_first, parse)
+
+    def cells(self, values: Array) -> Cells:
+        import polars as pl
+
+        seconds = pl.Series(self.name, np.rint(values * 86_400), nan_to_null=True).cast(pl.Int64)
+        moments = (seconds * 1000).cast(pl.Datetime("ms"))
+        return moments.dt.date() if self.decimals == 0 else moments
+
+
+@dataclass(frozen=True)
+class Category:
+    """One 0/1 feature for each level. Missing may be a level; an unseen value sets none."""
+
+    name: str
+    levels: tuple[str, ...]
+
+    kind: ClassVar[str] = "category"
+
+    @property
+    def width(self) -> int:
+        """How many features it makes."""
+        return len(self.levels)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The levels, to look spellings up in."""
+        return Vocabulary(self.levels)
+
+    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Array:
+        """Each cell's level, or ``UNSEEN``."""
+        codes = self.vocabulary.codes(cells)
+        strange = {
+            str(cell).strip() for cell in cells[np.flatnonzero(codes == UNSEEN)] if cell is not None
+        }
+        if unseen := self.vocabulary.unseen(strange):
+            notify(
+                f"Column {self.name!r} has values that the model does not know: "
+                f"{quote_some(unseen)}."
+            )
+        return codes
+
+    def encode(self, codes: Array, out: Array) -> None:
+        known = np.flatnonzero(codes != UNSEEN)
+        out[known, codes[known]] = 1
+
+    def decode(self, features: Array) -> Array:
+        return np.asarray(features.argmax(axis=1))
+
+    def cells(self, codes: Array) -> Cells:
+        import polars as pl
+
+        return pl.Series(self.name, [self.levels[code] or None for code in codes], pl.String)
+
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}_{level}" for level in self.levels]
+
+    def fields(self) -> Fields:
+        return {"levels": self.levels}
+
+
+Column = Number | Category
+KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Category)}

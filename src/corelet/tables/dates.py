@@ -1,0 +1,71 @@
+"""Dates and time stamps: find which formats a column uses, and let Polars parse them."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import polars as pl
+
+from corelet.tables.cells import as_text
+
+# These apply once ``_plain`` has put one space between the parts of a date.
+_DAYS = ["%Y %m %d", "%d %B %Y", "%d %B %y", "%B %d %Y", "%B %d %y", "%Y %B %d"]
+_ORDERED_DAYS = {True: ["%d %m %Y", "%d %m %y"], False: ["%m %d %Y", "%m %d %y"]}
+_TIMES = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M%p", " %I:%M:%S%.f%p"]
+_ZONES = ["", "%#z"]
+_PARTS = r"^(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})(?:$|,?[ t]+)"
+_MILLISECONDS_A_DAY = 86_400_000
+
+
+def _plain(cells: pl.Series) -> pl.Series:
+    """The cells that are shaped like a date, without weekday, ordinals or punctuation."""
+    text = as_text(cells).alias("text").str.to_lowercase()
+    text = text.str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+", "")
+    text = text.str.replace(r"(\d)(st|nd|rd|th)\b|(sep)t\b", "${1}${3}")
+    text = text.str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", "${1} ${2} ${3}")
+    text = text.set(~text.str.contains(_PARTS).fill_null(True), None)
+    text = text.str.replace(_PARTS, "${1} ${2} ${3} ").str.replace(r"\s*(z|utc)$", "+00")
+    return text.str.replace_all(r"\s+([ap]m|[+-]|$)", "${1}")
+
+
+def _days(format: str) -> pl.Expr:
+    moment = pl.col("text").str.to_datetime(format, time_unit="ms", strict=False)
+    # A four-digit year's format would take two digits for a year of antiquity.
+    return pl.when(moment.dt.year() >= 100).then(moment.dt.epoch("ms") / _MILLISECONDS_A_DAY)
+
+
+def _all_formats(day_first: bool) -> list[str]:
+    forms = product(_DAYS + _ORDERED_DAYS[day_first], _TIMES, _ZONES)
+    return [day + time + zone for day, time, zone in forms if time or not zone]
+
+
+def _find_formats(text: pl.Series, day_first: bool) -> list[str]:
+    """The formats that fit. A few cells of each arrangement of digits and words are tried."""
+    shape = pl.col("text").str.replace_all(r"\d", "0").str.replace_all("[a-z]+", "a")
+    cells = text.drop_nulls().unique(maintain_order=True).to_frame()
+    tried = cells.filter(pl.int_range(pl.len()).over(shape) < 200)
+    if tried.is_empty():
+        return []
+    formats = _all_formats(day_first)
+    counts = tried.select(_days(format).count().alias(format) for format in formats).row(0)
+    return [format for format, count in zip(formats, counts, strict=True) if count]
+
+
+def date_formats(cells: pl.Series, day_first: bool) -> tuple[str, ...]:
+    """The formats that a column uses."""
+    return tuple(_find_formats(_plain(cells), day_first)) if cells.dtype == pl.String else ()
+
+
+def parse_dates(cells: pl.Series, day_first: bool, formats: Sequence[str] = ()) -> pl.Series:
+    """Days since 1970 in UTC, null where a cell is no date. Known ``formats`` save the search."""
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return cells.dt.epoch("ms").cast(pl.Float64) / _MILLISECONDS_A_DAY
+    text = _plain(cells)
+
+    def parse(formats: Sequence[str]) -> pl.Series:
+        tries = [pl.repeat(None, pl.len(), dtype=pl.Float64), *map(_days, formats)]
+        return text.to_frame().select(pl.coalesce(tries).alias(cells.name)).to_series()
+
+    known = [format for format in _all_formats(day_first) if format in formats]
+    days = parse(known)
+    more = _find_formats(text.filter(days.is_null()), day_first)
+    return parse(known + more) if more else days

@@ -1,0 +1,65 @@
+"""Any library's data frame as a flat Polars frame."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+
+from corelet import limits
+
+
+def as_frame(X: Any) -> tuple[pl.DataFrame, bool]:
+    """A data frame or a 2D array as a flat frame, and whether its columns came with names."""
+    if nw.dependencies.is_pandas_dataframe(X):
+        if X.columns.has_duplicates:
+            raise ValueError(f"The column {X.columns[X.columns.duplicated()][0]!r} occurs twice.")
+        # pandas numbers the columns of a table without a header, and we name them by those numbers.
+        names = [name if isinstance(name, str) else f"column_{name}" for name in X.columns]
+        columns = [_from_pandas(X[old]).alias(new) for old, new in zip(X, names, strict=True)]
+        return flatten(pl.DataFrame(columns)), list(X.columns) != list(range(len(names)))
+    if isinstance(X, pl.LazyFrame):
+        return flatten(X.collect()), True
+    if nw.dependencies.is_into_dataframe(X):
+        return flatten(nw.from_native(X, eager_only=True).to_polars()), True
+    rows = np.asarray(X)
+    return pl.DataFrame(
+        rows if rows.dtype.kind in "biuf" else rows.astype(str), orient="row"
+    ), False
+
+
+def _from_pandas(cells: Any) -> pl.Series:
+    if cells.dtype != object or any(
+        isinstance(cell, list | dict | np.ndarray) for cell in cells[:20]
+    ):
+        return pl.Series(cells)
+    # A column of mixed objects has no Arrow type, so it goes as text.
+    texts = [
+        str(cell) if present else None for cell, present in zip(cells, cells.notna(), strict=True)
+    ]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def flatten(frame: pl.DataFrame) -> pl.DataFrame:
+    """Nested records as dotted columns, and lists of numbers, such as embeddings, as several."""
+    columns: list[pl.Series] = []
+    for cells in frame.iter_columns():
+        if cells.dtype == pl.Array:
+            cells = cells.arr.to_list()
+        if isinstance(cells.dtype, pl.List) and cells.dtype.inner.is_numeric():
+            lengths = cells.drop_nulls().list.len().unique()
+            if len(lengths) == 1 and lengths[0]:
+                columns += [
+                    cells.list.get(at, null_on_oob=True).alias(f"{cells.name}.{at}")
+                    for at in range(lengths[0])
+                ]
+                continue
+        if cells.dtype == pl.Struct:
+            inner = flatten(cells.struct.unnest())
+            columns += [field.alias(f"{cells.name}.{field.name}") for field in inner.iter_columns()]
+        elif cells.dtype == pl.Duration:
+            columns.append(cells.dt.total_microseconds() / 1e6)
+        else:
+            columns.append(cells)
+    limits.require_within(len(columns), limits.MAX_COLUMNS, "Columns")
+    return pl.DataFrame(columns)

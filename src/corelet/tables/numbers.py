@@ -1,0 +1,37 @@
+"""Numbers as people write them: with grouping, currency, percent signs and either decimal mark."""
+
+import polars as pl
+
+from corelet.tables.cells import as_text
+from corelet.tables.vocabulary import NARROW
+
+_ORNAMENTS = "-−%$€£¥ \u00a0\u202f"
+
+
+def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
+    """Floats, null where a cell is no finite number with this decimal mark."""
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        return _finite(cells.cast(pl.Float64))
+    text = as_text(cells)
+    plain = text.cast(pl.Float64, strict=False)
+    if decimal == "." and plain.null_count() == text.null_count():
+        return _finite(plain)
+    text = text.str.replace_many(NARROW)
+    digits = text.str.to_lowercase()
+    for _ in range(2):  # Neighbouring groups share a digit, so one sweep takes every other one.
+        digits = digits.str.replace_all(r"(\d)[\s'’](\d{3})", "${1}${2}")
+    digits = digits.str.strip_chars_start(f"+({_ORNAMENTS}").str.strip_chars_end(f"){_ORNAMENTS}")
+    group = "[.]" if decimal == "," else ","
+    pattern = rf"^[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}([{decimal}]\d*)?$"
+    # A grouping mark out of place becomes a letter, which no number has.
+    digits = digits.str.replace_all(group, "").zip_with(
+        digits.str.contains(pattern).fill_null(False), digits.str.replace(group, "x")
+    )
+    size = digits.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    negative = text.str.contains(r"^[^\d.,]*[-−(]|[-−]$").cast(pl.Float64)
+    percent = text.str.contains("%", literal=True).cast(pl.Float64)
+    return _finite(size * (1 - 2 * negative) / (1 + 99 * percent))
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    return numbers.set(~numbers.is_finite().fill_null(True), None)

@@ -1,0 +1,1 @@
+"""A fit as stages, with tuning and calibration."""

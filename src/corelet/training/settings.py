@@ -1,0 +1,88 @@
+"""What a fit depends on, and the memory that it needs."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from corelet import policy
+from corelet._types import Matrix, Progress, silent
+from corelet.kernels import DENSE_WIDTH, Basis, Kernel
+from corelet.kernels.device import DeviceBasis
+from corelet.problem import Problem
+from corelet.rows import Dataset
+from corelet.rows.memory import require_memory
+from corelet.solvers.design import BYTES_PER_POINT_PAIR
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that a fit depends on, besides the rows."""
+
+    kernel: Kernel
+    problem: Problem
+    memory: int
+    n_core: int | None = None
+    diameter: float | None = None
+    refine: bool = False
+    solver: str = "auto"
+    tol: float | None = None
+    max_iter: int = 1000
+    step_size: float | None = None
+    epoch_length: int | None = None
+    random_snapshot: bool = False
+    seed: int = 0
+    device: str | None = None
+    progress: Progress = silent
+
+    def tolerance(self, n_rows: int, n_points: int) -> float:
+        """``tol``, or by default one that is tight where passes are cheap."""
+        if self.tol is not None:
+            return self.tol
+        work = n_rows * n_points * self.problem.task.n_heads
+        return float(np.clip((work / 2e8) ** 2, 1e-6, 1e-2))
+
+    def basis(self, data: Dataset, points: Matrix) -> Basis:
+        """The points' basis, in float32 wherever that is both faster and precise enough."""
+        loose = self.tol is None or self.tol >= 1e-4
+        resolved = (
+            policy.SINGLE_RANGE[0] < self.kernel.gamma * data.radius**2 < policy.SINGLE_RANGE[1]
+        )
+        tame = self.kernel.isotropic and resolved and self.problem.C <= policy.SINGLE_C
+        single = tame and loose and data.n_rows > policy.DOUBLE_ROWS
+        dtype = np.float32 if single else np.float64
+        if self.device is None:
+            return Basis(self.kernel, points, dtype)
+        return DeviceBasis(self.kernel, points, dtype, self.device)
+
+
+def is_exact(data: Dataset, settings: Settings) -> bool:
+    """Whether every row may be a core point."""
+    return settings.diameter is None and data.n_rows <= (settings.n_core or policy.EXACT_ROWS)
+
+
+def portable(data: Dataset, settings: Settings) -> Settings:
+    """Settings that can travel to the rows: a progress bar cannot."""
+    return settings if data.rows.is_local else replace(settings, progress=silent)
+
+
+def bytes_needed(data: Dataset, n_points: int, pair_bytes: int = BYTES_PER_POINT_PAIR) -> float:
+    """The working memory of a solve on so many points."""
+    wide = data.is_sparse and data.n_features > DENSE_WIDTH
+    point_bytes = 6 * data.n_bytes / data.n_rows if wide else 8 * data.n_features
+    return n_points * (pair_bytes * n_points + 3 * point_bytes)
+
+
+def require_room(data: Dataset, settings: Settings, n_points: int, subject: str) -> None:
+    """Refuse a core set that cannot fit."""
+    needs_hessian = settings.solver == "auto" and not is_exact(data, settings)
+    needed = bytes_needed(data, n_points, BYTES_PER_POINT_PAIR if needs_hessian else 10)
+    remedy = "Lower n_core" if settings.diameter is None else "Widen diameter"
+    require_memory(needed, settings.memory, subject, remedy)
+
+
+def affordable_points(data: Dataset, memory: float) -> int:
+    """The most core points that fit."""
+    per_point = bytes_needed(data, 1, 0)
+    root = math.sqrt(per_point**2 + 4 * BYTES_PER_POINT_PAIR * memory)
+    return int((root - per_point) / (2 * BYTES_PER_POINT_PAIR))

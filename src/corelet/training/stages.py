@@ -1,0 +1,221 @@
+"""Train a kernel machine in stages: choose the core points, move them if asked, and solve."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from corelet import policy
+from corelet._types import Array, Matrix
+from corelet.cover.diameter import cover_by_diameter
+from corelet.cover.growth import Stage, first_points, grow, held_out_error, held_out_share
+from corelet.cover.refine import learn_points
+from corelet.kernels import Basis
+from corelet.model import Expansion
+from corelet.rows import Dataset, seeds
+from corelet.rows.block import distinct, row_keys
+from corelet.rows.memory import require_memory
+from corelet.solvers import svrg
+from corelet.solvers.design import Design, without_held_out
+from corelet.solvers.exact import solve_exact
+from corelet.solvers.objective import Solution
+from corelet.solvers.span import solve_in_span
+from corelet.training.settings import (
+    Settings,
+    affordable_points,
+    bytes_needed,
+    is_exact,
+    portable,
+    require_room,
+)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A kernel machine, and the account of its fit."""
+
+    expansion: Expansion
+    objectives: list[float]
+    converged: bool
+    stages: list[Stage] = field(default_factory=list)
+
+
+def train(data: Dataset, settings: Settings, start: Expansion | None = None) -> Trained:
+    """Fit a machine; ``start`` gives core points to keep and coefficients to begin from."""
+    if is_exact(data, settings):
+        require_room(data, settings, data.n_rows, f"The exact machine on {data.n_rows:,} rows")
+        return _train_exact(data, settings, start)
+    if settings.diameter is not None:
+        basis = settings.basis(data, _cover(data, settings, settings.diameter))
+        return _solve(data, settings, basis, _coef_at(basis.points, start))
+
+    on_pilot, is_final = _train_on_pilot(data, settings, start)
+    if is_final:
+        return on_pilot
+    points, coef = on_pilot.expansion.points, on_pilot.expansion.coef
+    begin = _coef_at(points, start) if settings.solver == "csvrg" else coef
+    trained = _solve(data, settings, settings.basis(data, points), begin)
+    return replace(trained, stages=on_pilot.stages)
+
+
+def _train_on_pilot(
+    data: Dataset, settings: Settings, start: Expansion | None
+) -> tuple[Trained, bool]:
+    """Choose the points on a sample and solve there; and whether that is the fit asked for."""
+    pilot = data.sample(policy.PILOT_ROWS, settings.memory / 8, settings.seed + seeds.PILOT)
+    design, coef, stages = _choose_points(data, pilot, settings, start)
+    if settings.refine:
+        design, coef = _refine(pilot, settings, design, coef)
+    if settings.solver == "csvrg":  # It takes only the points.
+        unsolved = _trained(design.basis, Solution(np.empty(0), [], False))
+        return replace(unsolved, stages=stages), False
+    return replace(_solve_design(design, settings, coef), stages=stages), pilot is data
+
+
+def _coef_at(points: Matrix, start: Expansion | None) -> Array | None:
+    same = start is not None and row_keys(start.points) == row_keys(points)
+    return start.coef if start and same else None
+
+
+def _cover(data: Dataset, settings: Settings, diameter: float) -> Matrix:
+    cover = cover_by_diameter(data, diameter, affordable_points(data, settings.memory))
+    if cover.n_seen < data.n_rows:
+        found = cover.points.shape[0]
+        estimate = found * data.n_rows // cover.n_seen
+        require_memory(
+            bytes_needed(data, estimate),
+            settings.memory,
+            f"diameter={diameter:g} made {found:,} core points of the first {cover.n_seen:,} rows. "
+            f"At that rate {estimate:,} points",
+            "Widen diameter",
+        )
+    require_room(data, settings, cover.points.shape[0], f"diameter={diameter:g}")
+    return cover.points
+
+
+def _choose_points(
+    data: Dataset, pilot: Dataset, settings: Settings, start: Expansion | None
+) -> tuple[Design, Array | None, list[Stage]]:
+    n_classes = int(np.count_nonzero(data.counts))
+    auto = settings.n_core is None
+    affordable = min(policy.MAX_AUTO_POINTS, affordable_points(data, settings.memory / 2))
+    limit = settings.n_core or max(affordable, n_classes)
+    if limit < n_classes:
+        raise ValueError(
+            f"n_core={limit} cannot give each of the {n_classes} classes a core point."
+        )
+    require_room(data, settings, limit, f"A core set of {limit:,} points")
+    if start is not None and start.points.shape[0] <= limit:
+        points, coef = start.points, start.coef
+        # Growth can fall a little short of its budget, which is no reason to start it again.
+        limit = points.shape[0] if auto or points.shape[0] > 0.9 * limit else limit
+    else:
+        points, coef = first_points(pilot, limit, auto, settings.seed), None
+    memory = settings.memory - (0 if pilot is data else pilot.n_bytes)
+    design = Design.build(pilot.rows, pilot.n_rows, settings.basis(data, points), memory)
+    return grow(
+        design,
+        settings.problem,
+        coef,
+        limit=limit,
+        auto=auto,
+        memory=memory,
+        seed=settings.seed,
+        progress=settings.progress,
+    )
+
+
+def _refine(
+    pilot: Dataset, settings: Settings, design: Design, coef: Array | None
+) -> tuple[Design, Array | None]:
+    """Learn the points on part of the rows, and keep them only if the rest agree."""
+    n_points, share, seed = len(design.basis), held_out_share(pilot.n_rows), settings.seed
+    require_memory(
+        48 * n_points * pilot.n_features,
+        settings.memory,
+        f"Refining {n_points:,} points of {pilot.n_features:,} features",
+        "Lower n_core, turn refine off",
+    )
+    problem = settings.problem.smoothed()
+
+    def judged(design: Design, coef: Array | None) -> tuple[float, Design, Array]:
+        coef = solve_in_span(
+            design.without(share, seed), problem, coef, tol=1e-3, max_iter=100
+        ).coef
+        return held_out_error(design, problem, coef, share, seed), design, coef
+
+    before = judged(design, coef)
+    learn = partial(
+        learn_points,
+        basis=design.basis,
+        coef=before[2],
+        problem=problem,
+        radius=pilot.radius,
+        seed=seed,
+        progress=portable(pilot, settings).progress,
+    )
+    points, coef = pilot.rows.derive(partial(without_held_out, share=share, seed=seed)).apply(learn)
+    after = judged(
+        Design.build(pilot.rows, pilot.n_rows, design.basis.at(points), settings.memory // 2), coef
+    )
+    return (after if after[0] < before[0] else before)[1:]
+
+
+def _solve(data: Dataset, settings: Settings, basis: Basis, coef: Array | None) -> Trained:
+    if settings.solver == "auto":
+        return _solve_design(
+            Design.build(data.rows, data.n_rows, basis, settings.memory), settings, coef
+        )
+    schedule = svrg.plan(
+        data, basis.kernel, settings.problem, settings.step_size, settings.epoch_length
+    )
+    default_tol = np.clip(settings.tolerance(data.n_rows, len(basis)), 1e-4, 1e-3)
+    solution = svrg.solve_csvrg(
+        data,
+        basis,
+        settings.problem,
+        schedule,
+        coef,
+        random_snapshot=settings.random_snapshot,
+        tol=float(default_tol) if settings.tol is None else settings.tol,
+        max_iter=settings.max_iter,
+        memory=settings.memory,
+        seed=settings.seed,
+        progress=settings.progress,
+    )
+    return _trained(basis, solution)
+
+
+def _solve_design(design: Design, settings: Settings, coef: Array | None) -> Trained:
+    tol = settings.tolerance(design.n_rows, len(design.basis))
+    solution = solve_in_span(
+        design,
+        settings.problem,
+        coef,
+        tol=tol,
+        max_iter=settings.max_iter,
+        progress=settings.progress,
+    )
+    return _trained(design.basis, solution)
+
+
+def _trained(basis: Basis, solution: Solution) -> Trained:
+    expansion = Expansion(basis.kernel, basis.points, solution.coef, basis.dtype.name)
+    return Trained(expansion, solution.objectives, solution.converged)
+
+
+def _train_exact(data: Dataset, settings: Settings, start: Expansion | None) -> Trained:
+    if settings.solver == "csvrg":
+        return _solve(data, settings, settings.basis(data, distinct(data.rows.collect()).X), None)
+    tol = settings.tolerance(data.n_rows, data.n_rows)
+    solve = partial(
+        solve_exact,
+        kernel=settings.kernel,
+        problem=settings.problem,
+        start=start,
+        tol=min(tol, 1e-3) if settings.tol is None else tol,
+        max_iter=settings.max_iter,
+        memory=settings.memory,
+        progress=portable(data, settings).progress,
+    )
+    return _trained(*data.rows.apply(solve))

@@ -1,0 +1,1 @@
+"""Training, condensing and predicting on files, as plain functions."""

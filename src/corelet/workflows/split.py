@@ -1,0 +1,85 @@
+"""A training file as rows to fit and rows to score."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from corelet import policy
+from corelet._types import Array
+from corelet.estimators.inputs import require_two_classes
+from corelet.rows import Block, Dataset, LocalRows, Rows, seeds
+from corelet.rows.checkpoint import CheckpointedRows
+from corelet.rows.disk import Spool
+from corelet.workflows.loading import TrainingFile, labelled_blocks, load_training
+from corelet.workflows.workspace import ColumnChoices, Workspace
+
+
+@dataclass(frozen=True)
+class Files:
+    """Where the rows are, and their labels if those have a file of their own."""
+
+    data: Path
+    labels: Path | None = None
+    test: Path | None = None
+    test_labels: Path | None = None
+
+
+@dataclass(frozen=True)
+class Split:
+    """A training file as rows to fit and rows to score, which are None if there are too few."""
+
+    name: str
+    file: TrainingFile
+    whole: Dataset
+    fitted: Dataset
+    scored: Rows | None
+    scored_on: str
+
+    def scored_sample(self, size: int) -> Block | None:
+        """At most about ``size`` of the scored rows, of classes that training saw."""
+        if self.scored is None:
+            return None
+        chance = np.append(np.full(len(self.whole.strata), size / self.scored.sum(len)), 0)
+        return self.scored.sample(chance, seeds.CHARTED_ROWS).collect()
+
+
+def read_split(
+    workspace: Workspace, files: Files, choices: ColumnChoices, spared: int = 1
+) -> Split:
+    """Read the files. Without a test file rows are held out, leaving ``spared`` of each class."""
+    if choices.label and files.labels:
+        raise ValueError("Give `label` or `labels`, not both.")
+    source = workspace.source(files.data, files.labels, [choices.label])
+    file = load_training(source, choices, workspace)
+    expected = file.survey.input_format
+    rows: Rows = file.rows
+    if workspace.cluster_threads:
+        from corelet.rows.cluster import ClusterRows
+
+        rows = ClusterRows.of(file.rows, 4 * workspace.cluster_threads)
+    if workspace.checkpoint is not None:
+        rows = CheckpointedRows(rows, workspace.checkpoint, file.fingerprint)
+    whole = Dataset.scan(rows, expected.labels.typed())
+    require_two_classes(whole)
+    name = "standard input" if str(files.data) == "-" else files.data.resolve().name
+    split = Split(name, file, whole, whole, None, "held-out")
+
+    if files.test is not None:
+        spool = Spool(workspace.scratch / "test", workspace.memory / 8)
+        for block in labelled_blocks(workspace, files.test, expected, None, files.test_labels):
+            spool.append(block)
+        return replace(split, scored=spool.rows(), scored_on="test")
+    share = min(policy.SUMMARY_SHARE, policy.SUMMARY_ROWS / whole.n_rows)
+    chance = np.where(whole.counts * (1 - 1.5 * share) >= spared + 3, share, 0)
+    part = partial(_part, chance=chance, seed=workspace.seed + seeds.SUMMARY_ROWS)
+    held = whole.rows.derive(partial(part, held=True)).collect()
+    if not len(held):
+        return split
+    rest = whole.rows.derive(partial(part, held=False), keep=file.in_memory)
+    return replace(split, fitted=Dataset.scan(rest, whole.strata), scored=LocalRows.of([held]))
+
+
+def _part(block: Block, chance: Array, seed: int, held: bool) -> Block:
+    return block[(block.uniform(seed) < chance[block.stratum]) == held]

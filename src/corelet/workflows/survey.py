@@ -1,0 +1,238 @@
+"""The first pass over a training file: keep its batches, count its labels, and fit an encoding."""
+
+import pickle
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from corelet import limits, policy
+from corelet._types import Notify
+from corelet.estimators.input_format import InputFormat
+from corelet.io.batch import Batch
+from corelet.io.readers import Source
+from corelet.rows.dataset import Moments, as_floats, moments
+from corelet.tables.cells import as_text, count_spellings, is_filled
+from corelet.tables.encoding import MatrixEncoding
+from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds, report_merges
+from corelet.tables.vocabulary import (
+    UNSEEN,
+    Vocabulary,
+    find_column,
+    key_of,
+    quote_some,
+    resolve_column,
+)
+from corelet.workflows.features import usual_style
+from corelet.workflows.workspace import ColumnChoices, Workspace
+
+_USUAL_LABELS = ("label", "class", "target", "y")
+_TOTALS = ("total", "totals", "grand total", "sum")
+_PARSED_FORMATS = ("csv", "jsonl", "svmlight", "xlsx", "images")
+
+
+class Replay:
+    """A source's batches once more. Those of text wait in a scratch file, already parsed."""
+
+    def __init__(self, source: Source, scratch: Path) -> None:
+        self._source, self._count = source, 0
+        self._path = scratch / "batches" if source.format in _PARSED_FORMATS else None
+
+    def record(self) -> Iterator[Batch]:
+        """The batches, for the first time."""
+        for batch in self._source.batches():
+            if self._path is not None:
+                with self._path.open("ab") as file:
+                    pickle.dump(batch, file, pickle.HIGHEST_PROTOCOL)
+                self._count += 1
+            yield batch
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._path is None:
+            yield from self._source.batches()
+            return
+        with self._path.open("rb") as file:  # Only this process has written there.
+            for _ in range(self._count):
+                yield pickle.load(file)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the first pass learned."""
+
+    input_format: InputFormat
+    weight_column: str | None
+    dropped: tuple[str, ...]
+    n_rows: int
+
+
+def label_cells(batch: Batch, label: str | None) -> pl.Series:
+    """The batch's labels: its own, or else a column of its table."""
+    if batch.labels is not None:
+        return batch.labels
+    if batch.frame is None or label is None:
+        raise ValueError("The file has no labels. Give them with `labels` FILE.")
+    cells = batch.frame[label]
+    return as_text(cells).str.to_titlecase() if cells.dtype == pl.Boolean else cells
+
+
+def survey(batches: Iterator[Batch], choices: ColumnChoices, workspace: Workspace) -> Survey:
+    """Read every batch once."""
+    spellings: Counter[str] = Counter()
+    first, n_rows, notify = None, 0, workspace.notify
+    for batch in batches:
+        if first is None:
+            first = batch
+            study = (
+                _MatrixStudy(first, choices)
+                if first.frame is None
+                else _TableStudy(first, choices, workspace)
+            )
+        spellings += count_spellings(label_cells(batch, study.label))
+        if len(spellings) > 2 * limits.MAX_CLASSES:
+            _vocabulary(spellings, study.label, notify)
+        study.add(batch, n_rows)
+        n_rows += len(batch)
+        workspace.progress("Reading rows", n_rows, None)
+    if first is None:
+        raise ValueError("The file has no rows.")
+    labels = _vocabulary(spellings, study.label, notify)
+    return Survey(study.input_format(labels), study.weight, study.dropped, n_rows)
+
+
+def _vocabulary(spellings: Counter[str], label: str | None, notify: Notify) -> Vocabulary:
+    name = label or "label"
+    if totals := [text for text in spellings if key_of(text) in _TOTALS and spellings[text] == 1]:
+        notify(f"Skipped the row labelled {quote_some(totals)}, as a row of totals.")
+        spellings = spellings - Counter(totals)
+    labels = Vocabulary.of(spellings, keep_missing=False)
+    if not labels.levels:
+        raise ValueError(f"The label column {name!r} is empty. Check `label`.")
+    n_classes = len(labels.levels)
+    remedy = "Check `label`: corelet predicts classes, not quantities."
+    limits.require_within(n_classes, limits.MAX_CLASSES, f"Classes in {name!r}", remedy)
+    n_labelled = sum(count for text, count in spellings.items() if key_of(text))
+    if (
+        n_classes > max(20, n_labelled / 3)
+        and n_classes > sum(count > 1 for count in spellings.values()) * 1.5
+    ):
+        raise ValueError(
+            f"Column {name!r} has {n_classes:,} values in {n_labelled:,} rows. {remedy}"
+        )
+    if n_unlabelled := spellings.total() - n_labelled:
+        marks = sorted(text for text in spellings if text and not key_of(text))
+        reason = f" {quote_some(marks)} means missing; rename it if it is a class." if marks else ""
+        notify(f"Skipped {n_unlabelled:,} row(s) without a label.{reason}")
+    report_merges(name, labels, list(spellings), notify)
+    if lone := [
+        level for level in labels.levels if spellings[level] == 1 and n_labelled > 10 * n_classes
+    ]:
+        notify(f"Only one row has the label {quote_some(lone)}. Is it a typing error?")
+    return labels
+
+
+class _TableStudy:
+    """Keeps a uniform sample of a table's rows, however they are sorted."""
+
+    def __init__(self, first: Batch, choices: ColumnChoices, workspace: Workspace) -> None:
+        assert first.frame is not None
+        self._first, self._choices, self._workspace = first, choices, workspace
+        names = first.frame.columns
+        self.label = None
+        if choices.label is not None:
+            self.label = resolve_column(choices.label, names, "label")
+        elif first.labels is None:
+            usual = (find_column(name, names) for name in _USUAL_LABELS)
+            self.label = next(filter(None, usual), names[-1])
+            workspace.notify(
+                f"The label is taken to be column {self.label!r}. Use `label` for another."
+            )
+        self.weight = choices.weight and resolve_column(choices.weight, names, "weight")
+        self.dropped = tuple(resolve_column(name, names, "drop") for name in choices.drop)
+        self._unused = {self.label, self.weight, *self.dropped}
+        self._sample = TableSample(len(set(names) - self._unused))
+
+    def add(self, batch: Batch, start: int) -> None:
+        assert batch.frame is not None
+        labelled = is_filled(label_cells(batch, self.label))
+        self._sample.add(batch.frame.filter(labelled), start + np.flatnonzero(labelled))
+
+    def input_format(self, labels: Vocabulary) -> InputFormat:
+        sample, choices, first = self._sample.frame(), self._choices, self._first
+        notify, names = self._workspace.notify, sample.columns
+        kinds = forced_kinds(names, choices.numeric, choices.categorical)
+        used = [name for name in names if name not in self._unused]
+        if self.label is not None:
+            sample = sample.filter(labels.codes(sample[self.label]) != UNSEEN)
+            for name in [name for name in used if name not in kinds and sample.height > 20]:
+                if sample[name].equals(sample[self.label]):
+                    notify(f"Left out column {name!r}: it repeats the label.")
+                    used.remove(name)
+        if names[-1] in ("weight", "row_weight") and names[-1] in used:
+            notify(f"Column {names[-1]!r} is used as a feature. For row weights, use `weight`.")
+        hints = Hints(kinds, choices.scale, self._workspace.style, usual_style(first))
+        encoding = fit_encoding(sample[used], hints, notify)
+        return InputFormat(
+            encoding, labels, tuple(names), self.label, first.has_header, first.separator
+        )
+
+
+class _MatrixStudy:
+    """Gathers the statistics that scale a matrix."""
+
+    label = weight = None
+    dropped: tuple[str, ...] = ()
+
+    def __init__(self, first: Batch, choices: ColumnChoices) -> None:
+        if choices.weight or choices.drop or choices.categorical or choices.numeric:
+            raise ValueError("`weight`, `drop`, `categorical` and `numeric` apply to tables only.")
+        self._first, self._scale = first, choices.scale
+        self._moments: Moments | None = None
+        self._largest, self._whole = np.zeros(1), True
+
+    def add(self, batch: Batch, start: int) -> None:
+        if sparse.issparse(batch.X):
+            self._largest = np.pad(
+                self._largest, (0, max(batch.X.shape[1] - len(self._largest), 0))
+            )
+            np.maximum.at(self._largest, batch.X.indices, np.abs(np.nan_to_num(batch.X.data)))
+            self._whole &= bool((batch.X.data == np.rint(batch.X.data)).all())
+        elif batch.X.shape[1] != self._first.X.shape[1]:
+            raise ValueError("The files have different numbers of features.")
+        else:
+            part = moments(as_floats(batch.X), np.ones(len(batch)))
+            self._moments = part if self._moments is None else self._moments.merge(part)
+
+    def input_format(self, labels: Vocabulary) -> InputFormat:
+        return InputFormat(self._encoding(), labels)
+
+    def _encoding(self) -> MatrixEncoding:
+        first, columns = self._first, self._moments
+        if columns is None:  # Sparse rows are divided by their largest sizes, and stay sparse.
+            first_index = 0 if self._largest[0] or len(self._largest) == 1 else 1
+            largest = self._largest[first_index:]
+            scale = np.where((largest > 0) & self._scale, largest, 1.0)
+            return MatrixEncoding(
+                np.zeros(len(scale)),
+                scale,
+                scale.shape,
+                "int64" if self._whole else "float32",
+                first_index,
+            )
+        shape, spread = first.row_shape or columns.mean.shape, np.sqrt(columns.variance)
+        offset, scale = np.zeros(len(spread)), np.ones(len(spread))
+        is_pixels = len(shape) > 1 or (
+            first.X.dtype == np.uint8 and len(spread) >= policy.LEAST_PIXELS
+        )
+        if self._scale and is_pixels:
+            scale *= max(columns.high.max(), -columns.low.min()) or 1
+        elif self._scale:
+            plain = (spread <= 1e-7 * np.abs(columns.mean)) | (
+                (columns.low == 0) & (columns.high == 1)
+            )
+            offset, scale = np.where(plain, 0, columns.mean), np.where(plain, 1, spread)
+        return MatrixEncoding(offset, scale, tuple(shape), first.X.dtype.name)

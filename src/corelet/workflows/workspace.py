@@ -1,0 +1,59 @@
+"""What a workflow may use, and what the user has said about the files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from corelet._types import Notify, Progress, silent
+from corelet.estimators.input_format import InputFormat
+from corelet.io.options import ReadOptions
+from corelet.io.readers import Source
+from corelet.tables.columns import Style
+from corelet.tables.encoding import MatrixEncoding
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """The roles that the user has given to columns, each by name or position."""
+
+    label: str | None = None
+    weight: str | None = None
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    scale: bool = True
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """One run's resources."""
+
+    scratch: Path
+    memory: int
+    reading: ReadOptions
+    style: Style
+    progress: Progress = silent
+    threads: int | None = None
+    seed: int = 0
+    checkpoint: Path | None = None
+    cluster_threads: int = 0
+
+    @property
+    def notify(self) -> Notify:
+        """Tells the user what was assumed or left out."""
+        return self.reading.notify
+
+    def source(
+        self,
+        path: Path,
+        labels: Path | None = None,
+        known: Sequence[str | None] = (),
+        expected: InputFormat | None = None,
+    ) -> Source:
+        """The file, which should have the ``known`` columns and what a model has ``expected``."""
+        options = replace(self.reading, labels=labels, known_names=tuple(filter(None, known)))
+        if expected is not None:
+            options = replace(options, known_names=options.known_names + expected.names)
+            if isinstance(expected.encoding, MatrixEncoding) and expected.encoding.is_image:
+                options = replace(options, row_shape=expected.encoding.shape)
+        return Source(path, options, self.scratch)
