@@ -18,7 +18,10 @@ _MILLISECONDS_A_DAY = 86_400_000
 
 def _plain(cells: pl.Series) -> pl.Series:
     """The cells that are shaped like a date, without weekday, ordinals or punctuation."""
-    text = as_text(cells).alias("text").str.to_lowercase()
+    text = as_text(cells).alias("text")
+    if not text.str.contains(r"\d.*\d.*\d").any():  # Most columns need no closer look.
+        return text.clear(len(text))
+    text = text.str.to_lowercase()
     text = text.str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+", "")
     text = text.str.replace(r"(\d)(st|nd|rd|th)\b|(sep)t\b", "${1}${3}")
     text = text.str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", "${1} ${2} ${3}")
@@ -65,6 +68,8 @@ def parse_dates(cells: pl.Series, day_first: bool, formats: Sequence[str] = ()) 
         tries = [pl.repeat(None, pl.len(), dtype=pl.Float64), *map(_days, formats)]
         return text.to_frame().select(pl.coalesce(tries).alias(cells.name)).to_series()
 
+    if not text.count():
+        return text.cast(pl.Float64).alias(cells.name)
     known = [format for format in _all_formats(day_first) if format in formats]
     days = parse(known)
     more = _find_formats(text.filter(days.is_null()), day_first)

@@ -16,6 +16,8 @@ def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     plain = text.cast(pl.Float64, strict=False)
     if decimal == "." and plain.null_count() == text.null_count():
         return _finite(plain)
+    if not text.str.contains(r"\d").any():
+        return plain.clear(len(plain))
     text = text.str.replace_many(NARROW)
     digits = text.str.to_lowercase()
     for _ in range(2):  # Neighbouring groups share a digit, so one sweep takes every other one.

@@ -115,12 +115,15 @@ def _is_header(first: list[str], body: list[list[str]], options: ReadOptions) ->
     if not body:
         return not first_is_value.any()
     votes_for = votes_against = 0.0
-    for at in {*range(min(len(first), _JUDGED_COLUMNS)), len(first) - 1}:
-        cells = [row[at].strip() for row in body if at < len(row)]
-        present = ~is_gap(pl.Series([stripped[at], *cells], dtype=pl.String))
+    judged = sorted({*range(min(len(first), _JUDGED_COLUMNS)), len(first) - 1})
+    grid = [row[at].strip() for at in judged for row in [first, *body]]
+    presence = ~is_gap(pl.Series(grid, dtype=pl.String)).to_numpy().reshape(len(judged), -1)
+    values = _is_value(grid).to_numpy().reshape(len(judged), -1)
+    for at, present, is_value in zip(judged, presence, values, strict=True):
+        cells = [row[at].strip() for row in body]
         if not present[0] or not present[1:].any():
             continue
-        if _is_value(cells).sum() > present[1:].sum() / 2:
+        if is_value[1:].sum() > present[1:].sum() / 2:
             # One word above numbers outweighs several numbers, which may be names such as years.
             votes_for += 0 if first_is_value[at] else 3
             votes_against += first_is_value[at]
