@@ -9,12 +9,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy import linalg
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.svm import SVC
 from tasks import arguments, load_task, print_header, print_machine, print_row, timed
-from threadpoolctl import threadpool_limits
 
 from corelet import CoresetSVC, GradientMatching
 from corelet.kernels import Basis, Kernel
@@ -23,7 +21,6 @@ from corelet.problem.losses import squared_hinge
 from corelet.problem.tasks import Classification
 from corelet.rows import Dataset, from_arrays, parallel_map, use_threads
 from corelet.solvers import svrg
-from corelet.solvers.cholesky import inverse_cholesky, times_inverse
 from corelet.solvers.design import Design
 from corelet.solvers.span import evaluate
 
@@ -125,33 +122,6 @@ def hot_loops(options):
     )
 
 
-def cholesky(options):
-    """Both give what a preconditioner needs: a factor, and then 30 solves with it."""
-    for size in (512, 2048, 4096):
-        rows = np.random.default_rng(0).normal(size=(2 * size, size))
-        matrix, vectors = rows.T @ rows, rows[:7]
-
-        def ours(matrix=matrix, vectors=vectors):
-            with use_threads(None):
-                factor = inverse_cholesky(matrix.copy(), [0])
-                return [times_inverse(vectors, factor) for _ in range(30)]
-
-        def lapack(matrix=matrix, vectors=vectors):
-            factor = linalg.cho_factor(matrix.copy().T, overwrite_a=True, check_finite=False)
-            return [linalg.cho_solve(factor, vectors.T, check_finite=False) for _ in range(30)]
-
-        with threadpool_limits(1):
-            held = best(lapack, 3)
-        mine, free = best(ours, 3), best(lapack, 3)
-        beside = f"LAPACK, {held:.3f} on one thread and {free:.3f} on its own"
-        print_row(
-            f"Cholesky and 30 solves, {size:,}",
-            f"{mine:.3f} s",
-            beside,
-            f"{held / mine:.2f}× and {free / mine:.2f}× faster",
-        )
-
-
 def threads(options):
     for name in ("mnist", "covtype"):
         task = load_task(name, options.data)
@@ -244,7 +214,6 @@ def start_up(options):
 
 PARTS = {
     "loops": hot_loops,
-    "cholesky": cholesky,
     "threads": threads,
     "matching": matching,
     "small": small,

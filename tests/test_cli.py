@@ -94,7 +94,11 @@ def test_pipes_and_tables_without_a_header(cli, customers, monkeypatch):
 def test_unknown_test_labels_are_named(cli, customers):
     cli(TRAIN)
     customers.assign(plan=customers.plan + ".").to_csv("dotted.csv", index=False)
-    assert "'basic.', 'gold.'" in cli("evaluate m.corelet dotted.csv", 1).err
+    dotted = cli("evaluate m.corelet dotted.csv")
+    assert "'basic.', 'gold.' are read without the final dot" in dotted.err
+    assert dotted.out == cli("evaluate m.corelet customers.csv").out
+    customers.assign(plan=customers.plan + "!").to_csv("other.csv", index=False)
+    assert "'basic!', 'gold!'" in cli("evaluate m.corelet other.csv", 1).err
     customers.assign(plan=["silver", *customers.plan[1:]]).to_csv("one.csv", index=False)
     result = cli("evaluate m.corelet one.csv --json")
     assert "'silver'" in result.err

@@ -91,9 +91,9 @@ def test_newer_foreign_and_pickled_files_are_refused(whole, tmp_path):
         whole,
         tmp_path / "newer",
         "model.json",
-        lambda text: json.dumps(json.loads(text) | {"version": 2}),
+        lambda text: json.dumps(json.loads(text) | {"version": 99}),
     )
-    with pytest.raises(ValueError, match="version 2, from a newer corelet"):
+    with pytest.raises(ValueError, match="version 99, from a newer corelet"):
         load(newer)
     np.savez(tmp_path / "foreign.npz", X=np.ones(3))
     with pytest.raises(ValueError, match="not a corelet model"):

@@ -31,7 +31,14 @@ CLEAN = TABLE.to_csv(index=False)
 def read(folder, content, label="plan", decimal=None, day_first=None, **options):
     scratch = folder / f"scratch-{len(list(folder.iterdir()))}"
     scratch.mkdir()
-    (scratch / "data").write_bytes(content.encode() if isinstance(content, str) else content)
+    files = (
+        {f"data/{n}": c for n, c in content.items()}
+        if isinstance(content, dict)
+        else {"data": content}
+    )
+    for name, cells in files.items():
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / name).write_bytes(cells.encode() if isinstance(cells, str) else cells)
     notices = []
     reading = ReadOptions(notify=notices.append, **options)
     workspace = Workspace(scratch, 10**9, reading, Style(decimal, day_first))
@@ -56,6 +63,12 @@ def saved(write):
 def zipped(buffer):
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("table.csv", CLEAN)
+
+
+def second_sheet(buffer):
+    with pd.ExcelWriter(buffer, engine="xlsxwriter") as book:
+        pd.DataFrame({"about": ["age", "plan"], "n": [1, 2]}).to_excel(book, sheet_name="Notes")
+        TABLE.to_excel(book, sheet_name="Data", index=False)
 
 
 VARIANTS = {
@@ -115,6 +128,22 @@ VARIANTS = {
         lambda buffer: TABLE.assign(joined=pd.to_datetime(TABLE.joined)).to_excel(
             buffer, index=False, startrow=2, engine="xlsxwriter"
         )
+    ),
+    "header again": CLEAN.replace("gold\n", "gold\n\ufeff" + CLEAN.split("\n")[0] + "\n", 2),
+    "codes above the header": "A,B,C,D,E,F,G,H\n" + CLEAN,
+    "units under the header": CLEAN.replace("plan\n", "plan\n,years,EUR,,,day,,\n"),
+    "doubled tabs": changed("\t").replace("\tTrue", "\t\tTrue"),
+    "JSON array": TABLE.to_json(orient="records", indent=1),
+    "JSON Lines under a comment": "# today\n" + TABLE.to_json(orient="records", lines=True),
+    "ARFF": "% Customers\n@relation c\n"
+    + "".join(f"@ATTRIBUTE '{name}' string\n" for name in TABLE)
+    + "@data\n"
+    + TABLE.to_csv(index=False, header=False, quotechar="'", quoting=2),
+    "second sheet": saved(second_sheet),
+    "Parquet with a fixed zone": saved(
+        TABLE.assign(
+            joined=pd.to_datetime(TABLE.joined, utc=True).dt.tz_convert("+05:30")
+        ).to_parquet
     ),
     "JSON Lines": TABLE.to_json(orient="records", lines=True),
 }
@@ -190,6 +219,13 @@ def test_ambiguous_cells_name_the_flag_that_settles_them(tmp_path, content, flag
         (CLEAN + "1,2,3\n", "Line 122 has 3 cells"),
         (gzip.compress(CLEAN.encode())[:-40], "cut short"),
         (bytes(range(256)) * 4, "neither text nor"),
+        (CLEAN.replace(",gold", ',"gold', 1), "Line . opens a quotation mark"),
+        (CLEAN.replace(",called", ',"called', 2), "Line 2 opens a quotation mark"),
+        (CLEAN.replace(",called", ',"called', 1).replace("3 twice", '3 twice"', 1), "Line 2 opens"),
+        ("1 1:2\n" * 9 + "1,2 1:3\n" * 9, "Line 10 has several labels"),
+        ("1 1:2\n" * 9 + "0 1:x\n1 1:2\n", "Line 10 has '1:x'"),
+        ("1 1:2\n0 1:nan\n1 1:2\n", "Line 2 has '1:nan'"),
+        ("1 1:2\n0 1:1 3000000000:1\n", "Line 2 has the index 3,000,000,000"),
         ("1 99999999:1\n", "largest svmlight index"),
         ("1 99999999999999:1\n", "largest svmlight index"),
         (",".join(["1"] * 100_001), "Columns: 100,001"),

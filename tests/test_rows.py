@@ -71,22 +71,31 @@ def test_shares_spend_the_budget_within_their_limits(extra, classes):
     assert ((shares >= 1) & (shares <= limits)).all()
 
 
-def test_memory_sizes_and_container_limit(tmp_path):
-    assert [memory_budget(size) for size in ("1GB", "1.5 mb", "2KiB", 77)] == [
-        10**9,
-        1_500_000,
-        2048,
-        77,
-    ]
+def test_memory_sizes():
+    sizes = [memory_budget(size) for size in ("1GB", "1.5 mb", "2KiB", 77)]
+    assert sizes == [10**9, 1_500_000, 2048, 77]
     with pytest.raises(ValueError, match="such as"):
         memory_budget("plenty")
-    for name, text in (
-        ("max", "5000"),
-        ("current", "4000"),
-        ("stat", "anon 1\ninactive_file 300\n"),
-    ):
-        (tmp_path / f"memory.{name}").write_text(text)
-    assert free_memory(tmp_path) == 1300
+
+
+@pytest.mark.parametrize("group", ["", "slurm", "slurm/job"])
+@pytest.mark.parametrize(
+    ("line", "limit", "usage", "prefix"),
+    [
+        ("0::", "max", "current", ""),
+        ("0::", "high", "current", ""),
+        ("4:memory:", "limit_in_bytes", "usage_in_bytes", "total_"),
+    ],
+)
+def test_a_limit_on_any_group_of_the_process_counts(tmp_path, group, line, limit, usage, prefix):
+    (tmp_path / "self").write_text(f"1:cpu:/\n{line}/slurm/job\n")
+    folder = tmp_path / line.split(":")[1] / group
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "memory.max").write_text("max")
+    stat = f"anon 1\n{prefix}inactive_file 300\n{prefix}active_file 50\n"
+    for name, text in ((limit, "5000"), (usage, "4000"), ("stat", stat)):
+        (folder / f"memory.{name}").write_text(text)
+    assert free_memory(tmp_path, tmp_path / "self") == 1350
 
 
 def test_a_long_pass_shows_its_blocks(capsys):

@@ -16,7 +16,8 @@ from oracles import blobs
 
 from corelet import Condenser, CoresetODM, CoresetSVC, GradientMatching, load
 from corelet.cli.cluster import LOOPBACK
-from corelet.rows import LocalRows
+from corelet.rows import Dataset, LocalRows, from_arrays
+from corelet.rows.checkpoint import CheckpointedRows
 
 X, Y = blobs(12_000, 5, 3)
 
@@ -28,6 +29,9 @@ def large_csv(tmp_path):
 
 def test_sorted_parts_with_late_categories_stream_as_well_as_shuffled_rows(cli, monkeypatch):
     monkeypatch.setattr("corelet.tables.inference._SAMPLE_CELLS", 1)
+    monkeypatch.setattr(
+        "corelet.cli.session._working_memory", lambda flag: 10**6 if flag else 10**9
+    )
     table = make_customers(9000).drop(columns="remark")
     make_customers(3000, seed=1).to_csv("test.csv", index=False)
     table.to_csv("shuffled.csv", index=False)
@@ -196,3 +200,60 @@ def test_points_are_learned_on_a_device(device):
     assert through.score(X, Y) == pytest.approx(plain.score(X, Y), abs=0.005)
     with pytest.raises(ValueError, match="is absent"):
         CoresetSVC(device="cuda:99").fit(X, Y)
+
+
+def test_a_device_ignores_the_callers_precision_and_leaves_it(device):
+    import torch
+
+    def fit():
+        return CoresetSVC(n_core=300, device=device, random_state=0).fit(X, Y).dual_coef_
+
+    plain, matmul = (
+        fit(),
+        (torch.backends.cuda if device == "cuda" else torch.backends.mkldnn).matmul,
+    )
+    earlier = matmul.fp32_precision
+    matmul.fp32_precision = reduced = "tf32" if device == "cuda" else "bf16"
+    try:
+        with torch.autocast(device.removeprefix("torch:")):
+            np.testing.assert_array_equal(fit(), plain)
+        assert matmul.fp32_precision == reduced
+    finally:
+        matmul.fp32_precision = earlier
+
+
+def test_a_fit_on_a_device_resumes(device, tmp_path):
+    def n_stored():
+        rows = CheckpointedRows(from_arrays(X, Y), tmp_path, 0)
+        CoresetSVC(n_core=30, device=device, random_state=0).fit(Dataset.scan(rows, np.arange(3)))
+        return len(list(tmp_path.iterdir()))
+
+    assert n_stored() == n_stored() > 0
+
+
+@pytest.mark.parametrize("scheduler", ["threads", None])
+@pytest.mark.parametrize("how", ["merge", "shuffle"])
+def test_dask_rows_keep_their_labels_through_a_reordering(client, scheduler, how):
+    import dask
+    import dask.dataframe as dd
+
+    left = dd.from_pandas(pd.DataFrame({"key": range(4000), "x": X[:4000, 0]}), npartitions=6)
+    labels = pd.DataFrame(
+        {"key": range(4000), "y": pd.array(X[:4000, 0] > X[:, 0].mean(), "Int64")}
+    )
+    with dask.config.set(scheduler=scheduler or client):
+        table = left.merge(dd.from_pandas(labels.sample(frac=1, random_state=0), npartitions=5))
+        table = table.shuffle("x") if how == "shuffle" else table
+        model = CoresetSVC(C=100, n_core=10, random_state=0).fit(table[["x"]], table.y)
+        assert model.score(table[["x"]], table.y) > 0.99
+    assert model.classes_.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("dtype", [float, "Int64"])
+def test_dask_refuses_a_missing_label_among_many_classes(client, dtype):
+    import dask.dataframe as dd
+
+    labels = pd.Series([*range(99), None], dtype=dtype)
+    table = dd.from_pandas(pd.DataFrame({"x": X[:100, 0], "y": labels}), npartitions=2)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        CoresetSVC().fit(table[["x"]], table.y)

@@ -14,9 +14,9 @@ from corelet.problem import Problem, losses
 from corelet.problem.tasks import Classification
 from corelet.rows import Block, Dataset, dense, from_arrays, use_threads
 from corelet.solvers import curvature, svrg
-from corelet.solvers.cholesky import (
+from corelet.solvers.algebra import (
     add_lower_gram,
-    inverse_cholesky,
+    cholesky,
     times_inverse,
     times_symmetric,
 )
@@ -89,22 +89,21 @@ def test_lone_points_do_not_stall_the_descent():
 
 def test_a_matrix_that_no_ridge_mends_has_no_factor():
     indefinite = np.array([[1.0, 1.1], [1.1, 1.0]])
-    assert inverse_cholesky(indefinite.copy(), [1e-7]) is None
-    factor = inverse_cholesky(indefinite, [1e-7, 1.0])
-    np.testing.assert_allclose(factor.T @ factor, np.linalg.inv([[2, 1.1], [1.1, 2]]))
+    assert cholesky(indefinite.copy(), [1e-7]) is None
+    factor = cholesky(indefinite, [1e-7, 1.0])
+    np.testing.assert_allclose(
+        times_inverse(np.eye(2), factor), np.linalg.inv([[2, 1.1], [1.1, 2]])
+    )
 
 
 def test_blocked_linear_algebra():
     rows, total = np.random.default_rng(0).normal(size=(900, 701)), np.zeros((701, 701))
     with use_threads(2):
         add_lower_gram(total, rows)
-        inverse = inverse_cholesky(total, [0])
+        inverse = cholesky(total, [0])
         product = times_symmetric(rows[:3], rows.T @ rows)
         np.testing.assert_allclose(product, rows[:3] @ rows.T @ rows, atol=1e-9)
         np.testing.assert_allclose(times_inverse(product, inverse), rows[:3], atol=1e-9)
-    np.testing.assert_allclose(
-        inverse, np.linalg.inv(np.linalg.cholesky(rows.T @ rows)), atol=1e-10
-    )
 
 
 @pytest.mark.parametrize("loss", LOSSES)

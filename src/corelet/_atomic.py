@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -46,6 +47,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     partial.mkdir()
     try:
         yield partial
+        if path.is_dir():  # Windows replaces no folder, not even an empty one.
+            path.rmdir()
         partial.replace(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
@@ -57,16 +60,29 @@ def require_empty_folder(path: Path) -> None:
         raise ValueError(f"{path} already exists. Name a new or empty folder.")
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse, before any work, outputs that cannot be written or would destroy another file."""
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Iterable[Path | None], folder: Path | None = None
+) -> None:
+    """Refuse, before any work, outputs that cannot be written or would destroy another file.
+
+    Only the one that is ``folder`` may be an empty folder.
+    """
     sources = [path for path in inputs if path is not None and path.exists()]
     targets = [path for path in outputs if path is not None and str(path) != "-"]
     for position, target in enumerate(targets):
         place = target.resolve()
         if not place.parent.is_dir():
             raise ValueError(f"Cannot write {target}: the folder {target.parent} does not exist.")
-        if place.is_dir() and any(place.iterdir()):
-            raise ValueError(f"Cannot write {target}: it is a folder with files in it.")
+        if place.is_dir() and (target != folder or any(place.iterdir())):
+            raise ValueError(
+                f"Cannot write {target}: it is a folder. Name a file, or a new folder."
+            )
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            continue  # A pipe or a device is written in place.
+        try:
+            tempfile.TemporaryFile(dir=place.parent).close()
+        except OSError as error:
+            raise ValueError(f"Cannot write {target}: {error.strerror}.") from error
         if place in [other.resolve() for other in targets[:position]]:
             raise ValueError(f"{target} is named for two outputs.")
         for source in sources:

@@ -1,12 +1,17 @@
 """Compile loops with Numba: on first use, cached on disk, and free of the GIL."""
 
+import inspect
 import sys
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, event
+from numba.core import caching, cgutils
 from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -16,29 +21,63 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Explains the pause, the first time that one of our loops is not in the cache."""
-
-    said = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("corelet"):
-            self.said = True
-            print("corelet: compiling its loops for this machine, once.", file=sys.stderr)
-
-    def on_end(self, ended: Any) -> None:
-        pass
+# Files that shape every loop without being named in it.
+_SHARED_SOURCES = {Path(__file__), Path(__file__).parent / "kernels" / "elementary.py"}
 
 
-event.register("numba:compile", _Announcer())
+@cache
+def _announce() -> None:
+    print("corelet: compiling its loops for this machine, once.", file=sys.stderr)
+
+
+def _sources(function: Any, seen: set[Any]) -> set[Path]:
+    """The files of a loop and of all our functions that it calls."""
+    function = getattr(function, "py_func", function)
+    if not inspect.isfunction(function) or function in seen:
+        return set()
+    seen.add(function)
+    called = (function.__globals__.get(name) for name in function.__code__.co_names)
+    return {Path(inspect.getfile(function))}.union(*(_sources(each, seen) for each in called))
+
+
+class _NoCache(caching.NullCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce()
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's cache watches only the loop's own file. This one watches all that it inlines."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        files = sorted(_sources(self._py_func, set()) | _SHARED_SOURCES)
+        digest = zlib.crc32(b"".join(file.read_bytes() for file in files))
+        return super()._index_key(signature, codegen), digest
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            loaded = super().load_overload(signature, context)
+        except Exception:  # A damaged file can fail in any way, and is simply made again.
+            loaded = None
+            with suppress(OSError):
+                self.flush()
+        if loaded is None:
+            _announce()
+        return loaded
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # A full disk costs only the next start its time.
+            super().save_overload(signature, compiled)
 
 
 def compiled(function: F) -> F:
     """Compile a loop that Python calls."""
+    loop = numba.njit(function, nogil=True, **_OPTIONS)
     try:
-        return cast(F, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
+        store = _Cache(function)
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-        return cast(F, numba.njit(function, nogil=True, **_OPTIONS))
+        store = _NoCache()
+    loop._cache = store  # noqa: SLF001  (What cache=True sets.)
+    return cast(F, loop)
 
 
 def _prefetch(context: Any, array: Any, offset: Any) -> Any:

@@ -41,6 +41,23 @@ MAX_POINT_SHARE = 0.2
 # Below this size stages are cheap, so the last two doublings are judged together.
 PATIENT_SIZE = 1024
 
+# Warnings ---------------------------------------------------------------------------------------
+
+# CSVRG has climbed once it is this share above its least, for good or for so many epochs. Its
+# noise alone moves the hinge's objective by a few thousandths.
+CLIMB, CLIMB_PATIENCE = 0.01, 10
+# A model is better than a guess if it leads by this many standard errors.
+GUESS_DEVIATIONS = 2
+# A core set at its limit is still gaining if its last judged doubling gained this much.
+STILL_GAINING = 0.01
+# So many rows tell a model from a guess, at a few percent of a fit's time.
+GUESS_ROWS = 1000
+# Nearest neighbours among so many rows show whether there is anything that more points could learn.
+NEIGHBOUR_ROWS = 8000
+# Weights past this many times the typical one would draw every core point and mask all progress.
+# They are capped while points are chosen, and the final solve is precise.
+UNEVEN_WEIGHTS = 1000
+
 # Tuning and calibration -------------------------------------------------------------------------
 
 # Every setting is tried on the first core set, and the finalists on the second.
@@ -71,6 +88,16 @@ AUTO_LEVELS = 200
 NEARLY_ALL, MOST, FEW_LEVELS = 0.9, 0.5, 10
 # Rows of this many bytes are pixels. Those share one scale, or a black rim would be blown up.
 LEAST_PIXELS = 64
+# A cell is far if its distance from the median is this many times the typical one: 27 deviations
+# of a normal column. Far cells are left out of the scaling if they inflate it this many times.
+FAR, INFLATION = 40, 3
+# Scaled features stop here, where their squares still leave float64 some digits.
+MAX_FEATURE = 1e6
+# A column named as an ID is one if this share of its values differ. Under a name that could be a
+# quantity's too, such as "index", nearly all must.
+ID_SHARE, DOUBTFUL_ID_SHARE = 0.5, 0.95
+# Zero-padded digits of this width are codes, such as postcodes, however many there are.
+CODE_WIDTH = 5
 # Overruling a presumed decimal mark or date order takes this many different cells, and this many
 # for each that confirms it: one odd cell must not change its neighbours.
 PROOF_CELLS, PROOF_RATIO = 3, 10

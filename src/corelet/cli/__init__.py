@@ -4,19 +4,43 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from corelet.cli.console import with_flags
 
 
-def _stop(number: int, frame: object) -> NoReturn:
-    raise SystemExit(128 + number)
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Turn a request to stop into an exception, which removes scratch and partial files."""
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # Another would interrupt the cleaning up.
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [
+        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+    ]
+    # A signal that is ignored, as under nohup, stays so.
+    wanted = [n for n in numbers if is_main and signal.getsignal(n) not in (signal.SIG_IGN, None)]
+    earlier = {number: signal.signal(number, stop) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        if received:  # Compiled code can pass the interruption on as any error at all.
+            _fail("Interrupted.", 128 + received[0])
 
 
 def _fail(message: object, status: int = 1) -> NoReturn:
     lines = with_flags(str(message)).strip().splitlines() or [type(message).__name__]
-    print(f"error: {' '.join(line.strip() for line in lines[:4])}", file=sys.stderr)
+    with suppress(OSError):  # After a hang-up there is no terminal to tell.
+        print(f"error: {' '.join(line.strip() for line in lines[:4])}", file=sys.stderr)
     raise SystemExit(status)
 
 
@@ -24,11 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Failures are one line; set ``CORELET_DEBUG=1`` for the traceback."""
     from corelet.cli.app import app
 
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _stop)  # Unwinding removes scratch and partial files.
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        status = app(arguments or ["--help"], "corelet", standalone_mode=False)
+        with _unwinding_on_signals():
+            status = app(arguments or ["--help"], "corelet", standalone_mode=False)
     except KeyboardInterrupt:
         status = 130
     except Exception as error:

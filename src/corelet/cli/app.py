@@ -111,7 +111,7 @@ def condense(
     from corelet.workflows.condense import condense
 
     inputs, draw = (data, labels.labels, scoring.test, scoring.test_labels), bool(scoring.report)
-    with session.start(running, reading, inputs, (output, scoring.report), fitting) as (
+    with session.start(running, reading, inputs, (output, scoring.report), fitting, output) as (
         workspace,
         speaker,
     ):

@@ -9,7 +9,12 @@ from typing import Any, TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SETTING = re.compile(r"(?<![^ (])`([A-Za-z_]+)`")
-_FLAGS = {"max_memory": "--memory", "probability": "--proba", "scale": "--no-scale"}
+_FLAGS = {
+    "class_weight": "--balanced",
+    "max_memory": "--memory",
+    "probability": "--proba",
+    "scale": "--no-scale",
+}
 
 
 def with_flags(message: str) -> str:

@@ -38,6 +38,9 @@ class Reading:
     decimal: Annotated[str | None, _option(_READING, "The decimal mark: '.' or ','.")] = None
     date_order: Annotated[_DateOrder | None, _option(_READING, "Day or month first.")] = None
     sheet: Annotated[str | None, _option(_READING, "The sheet of a workbook.")] = None
+    first_index: Annotated[
+        int | None, _option(_READING, "svmlight's first index: 0 or 1.", min=0, max=1)
+    ] = None
 
 
 @dataclass(frozen=True)

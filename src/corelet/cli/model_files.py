@@ -1,5 +1,6 @@
 """``corelet inspect`` and ``corelet export``."""
 
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ from corelet._atomic import check_outputs
 from corelet.cli import console
 from corelet.export.libsvm import export_libsvm, range_path
 from corelet.export.onnx import export_onnx
-from corelet.model.archive import FORMAT_VERSION
+from corelet.model.archive import read_archive
 from corelet.rows.memory import format_size
 from corelet.tables.encoding import MatrixEncoding
 from corelet.tables.vocabulary import quote_some
@@ -20,7 +21,7 @@ def inspect(path: Path, as_json: bool) -> None:
     classifier, expected = model.estimator, model.input_format
     encoding = expected.encoding
     facts: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
+        "format_version": read_archive(path, itemgetter("version")),
         "bytes": path.stat().st_size,
         "estimator": type(classifier).__name__,
         "params": classifier.get_params(),
@@ -29,9 +30,13 @@ def inspect(path: Path, as_json: bool) -> None:
         "n_features": encoding.n_features,
         "classes": expected.labels.levels,
     }
+    calibrated = "calibrated"
+    if classifier.class_weight:
+        calibrated = "of the reweighted classes, not of their true rates"
+    facts["probabilities"] = calibrated if classifier.probability else "none"
     shown = ("loss", "C", "theta", "mu", "solver")
     lines = [
-        ("File", f"{format_size(facts['bytes'])}, format version {FORMAT_VERSION}"),
+        ("File", f"{format_size(facts['bytes'])}, format version {facts['format_version']}"),
         (
             facts["estimator"],
             ", ".join(
@@ -41,7 +46,7 @@ def inspect(path: Path, as_json: bool) -> None:
         ("Kernel", f"{classifier.kernel}, gamma = {classifier.gamma_:.4g}"),
         ("Core points", f"{facts['n_core']:,}, of {encoding.n_features:,} features"),
         ("Classes", quote_some(expected.labels.levels, 20)),
-        ("Probabilities", "calibrated" if classifier.probability else "none"),
+        ("Probabilities", facts["probabilities"]),
     ]
     if isinstance(encoding, MatrixEncoding):
         facts["row_shape"] = encoding.shape

@@ -14,14 +14,16 @@ from corelet.cli import console
 from corelet.cli.flags import Columns, Fitting, Labels, Reading, Running, Scoring
 from corelet.io.options import ReadOptions
 from corelet.rows import use_threads
-from corelet.rows.checkpoint import clear_checkpoint, open_checkpoint
-from corelet.rows.memory import memory_budget
+from corelet.rows.checkpoint import open_checkpoint
+from corelet.rows.memory import memory_budget, require_memory
 from corelet.tables.columns import Style
 from corelet.workflows.split import Files, Split, read_split
 from corelet.workflows.workspace import ColumnChoices, Workspace
 
 # The interpreter, its libraries and the readers' buffers take about this much of a budget.
-_OVERHEAD = 500e6
+OVERHEAD = 500e6
+# The share of the rest that is planned with: the allocator keeps some of what is freed.
+_PLANNED_SHARE, _LEAST_WORKING = 0.7, 40e6
 _SCRATCH_PREFIX = "corelet-scratch-"
 
 
@@ -40,12 +42,23 @@ def split(
     return read_split(workspace, files, choices, spared)
 
 
+def _working_memory(flag: str | None) -> int:
+    """What is left of the process's budget for the work itself."""
+    budget = memory_budget(flag)
+    if flag is None:  # The default is half of what is free, with the libraries already loaded.
+        return int(max(budget - OVERHEAD, budget / 2))
+    require_memory(OVERHEAD + _LEAST_WORKING, budget, "The smallest job", "Leave the budget out")
+    return int(_PLANNED_SHARE * (budget - OVERHEAD))
+
+
 def _read_options(flags: Reading, speaker: console.Speaker) -> ReadOptions:
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(flags.sep or "", flags.sep)
     if separator is not None and (len(separator) != 1 or not separator.isascii()):
         raise ValueError(f"--sep must be one character, or 'tab', not {separator!r}.")
     layout = separator, flags.header, flags.skip_rows
-    return ReadOptions(*layout, flags.encoding, flags.sheet, notify=speaker.notify)
+    return ReadOptions(
+        *layout, flags.encoding, flags.sheet, flags.first_index, notify=speaker.notify
+    )
 
 
 @contextmanager
@@ -55,22 +68,27 @@ def start(
     inputs: Sequence[Path | None],
     outputs: Sequence[Path | None],
     fitting: Fitting | None = None,
+    folder: Path | None = None,
 ) -> Iterator[tuple[Workspace, console.Speaker]]:
-    """Open a session. Its scratch files are removed however it ends."""
-    check_outputs(outputs, inputs)
+    """Open a session. Its scratch files are removed however it ends.
+
+    ``folder`` is the one output that may be a folder.
+    """
+    check_outputs(outputs, inputs, folder)
     for path in inputs:
         if path is not None and str(path) != "-" and not path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
-    fitting, budget = fitting or Fitting(), memory_budget(running.memory)
-    memory, place = int(max(budget - _OVERHEAD, budget / 2)), running.scratch
-    if (checkpoint := fitting.checkpoint) is not None:
-        first_budget, n_passes = open_checkpoint(checkpoint, memory)
-        memory, place = memory if running.memory else first_budget, place or checkpoint
-        for leftover in checkpoint.glob(f"{_SCRATCH_PREFIX}*"):  # A killed run could not clean up.
-            shutil.rmtree(leftover)
-        if n_passes:
-            console.note(f"Resuming from {n_passes} pass(es) stored in {checkpoint}.")
+    fitting, memory = fitting or Fitting(), _working_memory(running.memory)
+    checkpoint = fitting.checkpoint
     with ExitStack() as stack:
+        if checkpoint is not None:
+            first_budget, n_passes = stack.enter_context(open_checkpoint(checkpoint, memory))
+            memory = memory if running.memory else first_budget
+            for leftover in checkpoint.glob(f"{_SCRATCH_PREFIX}*"):  # A killed run's.
+                shutil.rmtree(leftover)
+            if n_passes:
+                console.note(f"Resuming from {n_passes} pass(es) stored in {checkpoint}.")
+        place = running.scratch or checkpoint
         scratch = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=place))
         )
@@ -96,5 +114,3 @@ def start(
             cluster_threads,
         )
         yield workspace, speaker
-    if checkpoint is not None:
-        clear_checkpoint(checkpoint)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -66,7 +67,8 @@ def fit_predict(
     if weighted and has_fit_parameter(_last_step(learner), "sample_weight"):
         prefix = f"{learner.steps[-1][0]}__" if isinstance(learner, Pipeline) else ""
         extra[f"{prefix}sample_weight"] = train.weight
-    learner.fit(show(train.X), train.y if classes is None else classes[train.y], **extra)
+    with config_context(enable_metadata_routing=False):  # The weights name their step.
+        learner.fit(show(train.X), train.y if classes is None else classes[train.y], **extra)
     labels = np.concatenate([learner.predict(show(X[part])) for part in block_slices(X.shape[0])])
     return labels if classes is None else np.searchsorted(classes, labels)
 
@@ -83,7 +85,7 @@ def proxy_for(
     if isinstance(learner, KNeighborsClassifier | NearestCentroid):
         return NeighbourProxy(labels, weight, radius)
     if isinstance(learner, LogisticRegression | LinearSVC):
-        return LogisticProxy(labels, weight, min(learner.C, 1e3))
+        return LogisticProxy(labels, weight, min(getattr(learner, "C", 1.0), 1e3))
     settings = learner.get_params() if learner is not None else {}
     if settings.get("kernel") in KERNEL_NAMES and {"C", "gamma", "degree", "coef0"} <= set(
         settings

@@ -1,5 +1,6 @@
 """Grow the core set by stages, spending each stage's points where the hinge is active."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +11,7 @@ from corelet._types import Array, Matrix, Progress
 from corelet.cover.kmeans import lloyd, share_out
 from corelet.kernels import Basis, as_points, nearest_point, squared_norms
 from corelet.problem import Problem
+from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, Rows, parallel_map, seeds, stack
 from corelet.solvers.design import Design, KernelBlock, held_out
 from corelet.solvers.objective import scores
@@ -22,7 +24,7 @@ _STAGE_TOL, _STAGE_ITER = 0.03, 50
 
 @dataclass(frozen=True)
 class _GradedBlock(Block):
-    """Rows weighted by their slope. ``held`` has a held-out row's weight and weighted errors."""
+    """Rows weighted by their slope. ``held`` has what ``_stage`` needs of the held-out ones."""
 
     held: Array
 
@@ -34,6 +36,8 @@ class Stage:
     n_points: int
     error: float
     soft_error: float
+    # Whether the error is under that of always giving the commonest answer, beyond noise.
+    beats_guess: bool
 
 
 def first_points(data: Dataset, limit: int, auto: bool, seed: int) -> Matrix:
@@ -62,9 +66,11 @@ def grow(
     memory: int,
     seed: int,
     progress: Progress,
+    learnable: Callable[[], bool],
 ) -> tuple[Design, Array | None, list[Stage]]:
     """Double the core set up to ``limit`` or, if ``auto``, while held-out accuracy pays for it.
 
+    A model that is no better than a guess grows on if the rows are ``learnable``.
     Returns the design, coefficients to start its solve from, and the stages that were judged.
     """
     problem = problem.smoothed()
@@ -78,8 +84,10 @@ def grow(
         graded = _graded(design, problem, coef, share, seed)
         slopes, n_active, errors = graded.sum(partial(_tally, n_strata=problem.task.n_strata))
         if auto:
-            stages.append(Stage(len(design.basis), *(errors[1:] / max(errors[0], 1e-300))))
-            limit = min(limit, _worthwhile_size(stages, target, design.n_rows) or limit)
+            stages.append(_stage(len(design.basis), errors))
+            size = _worthwhile_size(stages, target, design.n_rows)
+            if size and (stages[-1].beats_guess or not learnable()):
+                limit = min(limit, size)
         if limit <= target:
             break
         target = min(2 * target, limit)
@@ -91,6 +99,19 @@ def grow(
             del training  # It holds the old kernel values too.
             design = design.extended(points, memory)
     return design, coef, stages
+
+
+def _stage(n_points: int, totals: Array) -> Stage:
+    weight, error, soft_error, gain, squared_gain = totals
+    weight = max(weight, 1e-300)
+    beats_guess = gain > policy.GUESS_DEVIATIONS * np.sqrt(squared_gain)
+    return Stage(n_points, error / weight, soft_error / weight, bool(beats_guess))
+
+
+def still_gaining(stages: list[Stage]) -> bool:
+    """Whether the last doubling that was judged gained enough to make two more worth trying."""
+    gain = stages[-2].soft_error - stages[-1].soft_error if len(stages) > 1 else 0
+    return bool(gain >= policy.STILL_GAINING)
 
 
 def _worthwhile_size(stages: list[Stage], size: int, n_rows: int) -> int | None:
@@ -117,15 +138,26 @@ def held_out_error(design: Design, problem: Problem, coef: Array, share: float, 
 
 def _graded(design: Design, problem: Problem, coef: Array, share: float, seed: int) -> Rows:
     """The rows weighted by the slope of their loss, with their held-out errors."""
-    judge = partial(_grade, problem=problem, coef=coef, share=share, seed=seed)
+    usual = design.features.sum(partial(_target_totals, task=problem.task))
+    judge = partial(
+        _grade, problem=problem, coef=coef, usual=usual[0] / usual[1], share=share, seed=seed
+    )
     return design.features.derive(judge, keep=True)
 
 
-def _grade(block: KernelBlock, problem: Problem, coef: Array, share: float, seed: int) -> Block:
+def _target_totals(block: Block, task: Task) -> tuple[Array, float]:
+    return block.weight @ task.targets(block.y), float(block.weight.sum())
+
+
+def _grade(
+    block: KernelBlock, problem: Problem, coef: Array, usual: Array, share: float, seed: int
+) -> Block:
     decision, aside = scores(block.X, coef), held_out(block, share, seed)
     errors = problem.task.errors(decision[aside], block.y[aside])
-    held = np.zeros((len(block), 3))
-    held[aside] = block.weight[aside, None] * np.column_stack([np.ones(aside.sum()), *errors])
+    weight, held = block.weight[aside], np.zeros((len(block), 5))
+    guess = problem.task.errors(np.tile(usual, (len(weight), 1)), block.y[aside])[0]
+    gain = weight * (guess.astype(float) - errors[0])
+    held[aside] = np.column_stack([weight, weight * errors[0], weight * errors[1], gain, gain**2])
     slope = np.abs(problem.terms(block.y, decision).slope).sum(axis=1) * block.weight * ~aside
     return _GradedBlock(block.source, block.y, slope, block.index, block.stratum, held)
 

@@ -21,7 +21,7 @@ from corelet.estimators.base import (
     draw_seed,
     fitting,
 )
-from corelet.estimators.frames import Resampler, empty_like, rows_like
+from corelet.estimators.frames import Resampler, column_types, empty_like, rows_like
 from corelet.rows import Dataset, seeds
 from corelet.rows.memory import memory_budget
 
@@ -49,7 +49,7 @@ class Condenser(Resampler, Estimator):
     real_only : bool, default=False
         Return real rows only.
     clip : bool, default=False
-        Keep each feature inside its observed range. An integer array then comes back as one.
+        Keep each feature inside its observed range. Integers and booleans then stay so.
     max_memory, random_state, n_jobs, verbose
         As for :class:`CoresetSVC`.
 
@@ -116,9 +116,9 @@ class Condenser(Resampler, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Condense the rows ``X`` with labels ``y``."""
-        dtype = X.dtype if hasattr(X, "dtype") else np.asarray(empty_like(X)).dtype
-        is_whole = isinstance(dtype, np.dtype) and dtype.kind in "biu"
-        rounding = np.rint if is_whole and self.clip else None
+        dtypes = column_types(X)
+        whole = np.array([dtype.kind in "biu" for dtype in dtypes])
+        rounding = partial(_rounded, whole=whole) if whole.any() and self.clip else None
         with fitting(self) as progress:
             data = inputs.training_data(self, X, y, sample_weight)
             inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
@@ -143,8 +143,8 @@ class Condenser(Resampler, Estimator):
             )
             outcome = pool.rows.apply(partial(choose_rows, goal=goal))
             rows = outcome.rows
-            keeps_type = is_whole and (self.clip or self.real_only)
-            self.samples_ = rows.X.astype(dtype) if keeps_type else rows.X
+            keeps_type = whole.all() and (self.clip or self.real_only)
+            self.samples_ = rows.X.astype(np.result_type(*dtypes)) if keeps_type else rows.X
             self.labels_ = data.strata[rows.y]
             # The pool only estimates the priors; these are exact.
             weight = (data.weights / np.bincount(rows.y))[rows.y]
@@ -180,3 +180,7 @@ class Condenser(Resampler, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.required = True
         return tags
+
+
+def _rounded(rows: Array, whole: Array) -> Array:
+    return np.where(whole, np.rint(rows), rows)

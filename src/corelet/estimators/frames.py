@@ -24,13 +24,34 @@ def empty_like(original: Any) -> Any:
     return type(original)((1, 1)) if sparse.issparse(original) else np.empty(0)
 
 
+def column_types(X: Any) -> list[np.dtype]:
+    """The NumPy type of each column of a data frame, or else the one type of them all."""
+    if not nw.dependencies.is_into_dataframe(template := empty_like(X)):
+        return [X.dtype if isinstance(getattr(X, "dtype", None), np.dtype) else np.dtype(float)]
+    columns = nw.from_native(template, eager_only=True).iter_columns()
+    return [cells.to_numpy().dtype for cells in columns]
+
+
 def rows_like(template: Any, X: Matrix) -> Any:
     """The rows as a data frame, a sparse matrix or an array, whichever the template is."""
     if nw.dependencies.is_into_dataframe(template):
         frame = nw.from_native(template, eager_only=True)
         if nw.dependencies.is_pandas_dataframe(template):  # Its column names need not be strings.
-            return type(template)(dense(X), columns=template.columns)
-        return nw.from_numpy(dense(X), frame.columns, backend=frame.implementation).to_native()
+            rows = nw.from_native(type(template)(dense(X), columns=template.columns))
+        else:
+            rows = nw.from_numpy(dense(X), frame.columns, backend=frame.implementation)
+        # Each column gets its own type back, if that holds its values.
+        is_whole: Any = (dense(X) == np.rint(dense(X))).all(axis=0)
+        is_binary: Any = np.isin(dense(X), (0, 1)).all(axis=0)
+        for (name, dtype), whole, binary in zip(
+            frame.schema.items(), is_whole, is_binary, strict=True
+        ):
+            cells = rows.get_column(name)
+            signed = dtype.is_signed_integer() or (dtype.is_integer() and cells.min() >= 0)
+            fits = dtype.is_float() or (signed and whole) or (dtype == nw.Boolean and binary)
+            if fits and cells.dtype != dtype:
+                rows = rows.with_columns(cells.cast(dtype))
+        return rows.to_native()
     if sparse.issparse(template):
         return sparse.csr_array(X) if isinstance(template, sparse.sparray) else sparse.csr_matrix(X)
     return dense(X)

@@ -6,6 +6,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
@@ -25,7 +26,7 @@ _MATRIX_CHECKS = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite
 
 def _canonical(X: Matrix) -> Matrix:
     if not sparse.issparse(X):
-        return X
+        return X if X.dtype.kind in "biuf" else X.astype(float)
     X = sparse.csr_matrix(X)
     if not X.has_canonical_format:  # SciPy would otherwise sort the caller's matrix in place.
         X = X.copy()
@@ -40,9 +41,11 @@ def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Dataset
     elif is_dask(X):
         from corelet.rows import cluster
 
+        _require_numbers(cluster.sample_of(X))
         validate_data(estimator, cluster.sample_of(X), skip_check_array=True)
         data = Dataset.scan(*cluster.from_dask(X, y, sample_weight))
     else:
+        _require_numbers(X)
         X, y = validate_data(estimator, X, y, **_MATRIX_CHECKS)
         if y.dtype != object or not all(isinstance(label, Integral) for label in y):
             check_classification_targets(y)
@@ -52,6 +55,25 @@ def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Dataset
     require_two_classes(data)
     estimator.classes_ = data.strata
     return data
+
+
+def _require_numbers(X: Any) -> None:
+    """Refuse a data frame with a column that is not numbers, by its name."""
+    if not nw.dependencies.is_into_dataframe(X):
+        return
+    frame = nw.from_native(X, eager_only=True)
+    for name, dtype in frame.schema.items():
+        if dtype.is_numeric() or dtype == nw.Boolean:
+            continue
+        try:  # Numbers may come as objects, as text or as categories.
+            if dtype.is_temporal():
+                raise TypeError
+            np.asarray(frame.get_column(name).to_numpy(), float)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Column {name!r} holds {dtype} values, not numbers. Encode the table first, "
+                "with corelet.TableEncoder."
+            ) from None
 
 
 def _weights(sample_weight: Any, y: Array) -> Array:
@@ -71,7 +93,7 @@ def require_two_classes(data: Dataset) -> None:
 
 def warn_if_lopsided(data: Dataset, names: Array | None) -> None:
     """Warn when one column's scale drowns the others."""
-    spread = np.sqrt(data.columns.variance)
+    spread = np.sqrt((data.bulk or data.columns).variance)
     varying = np.sort(spread[spread > 0])
     if len(varying) < 2:
         return
@@ -99,6 +121,7 @@ def query_matrix(estimator: Any, X: Any) -> Matrix:
     ):
         return X
     check_is_fitted(estimator)
+    _require_numbers(X)
     return _canonical(validate_data(estimator, X, reset=False, **_MATRIX_CHECKS))
 
 
@@ -155,3 +178,16 @@ def with_class_weight(data: Dataset, class_weight: dict[Any, float] | str | None
     data = data.reweighted(factors)
     require_two_classes(data)
     return data
+
+
+def predictions_beside(
+    predict: Callable[[Any], Any], X: Any, y: Any, weight: Any
+) -> dict[str, Any]:
+    """A metric's arguments, with each prediction beside its own row's target."""
+    if not is_dask(X):
+        return {"y_true": y, "y_pred": predict(X), "sample_weight": weight}
+    from corelet.rows import cluster
+
+    X, y, weight = cluster.together(X, y, weight)
+    y, guesses, weight = cluster.in_memory(y, predict(X), weight)
+    return {"y_true": y, "y_pred": guesses, "sample_weight": weight}

@@ -2,7 +2,8 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.metrics import accuracy_score
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils.metaestimators import available_if
 
@@ -26,7 +28,7 @@ from corelet.estimators.base import (
     fitting,
 )
 from corelet.kernels import Kernel
-from corelet.kernels.device import find_device
+from corelet.kernels.device import check_device_name, find_device
 from corelet.model import KERNEL_NAMES, Classes, Expansion, Model
 from corelet.model.schema import model_fields, read_model
 from corelet.problem import Problem
@@ -38,7 +40,8 @@ from corelet.solvers.svrg import plan
 from corelet.theory import duality
 from corelet.theory.coreset import certify, largest_diameter
 from corelet.training.calibration import fit_sharpness
-from corelet.training.settings import Settings
+from corelet.training.guessing import NO_BETTER_THAN_A_GUESS, is_a_guess
+from corelet.training.settings import Settings, is_exact
 from corelet.training.stages import Trained, train
 
 MACHINE_CONSTRAINTS: dict[str, list[Any]] = {
@@ -89,20 +92,56 @@ class KernelMachine(ClassifierMixin, Estimator, ABC):
                 data = data.merged()
             settings = self.settings_for(data, progress)
             data = inputs.with_class_weight(data, self.class_weight)
-            trained = train(data, settings, self._start(before))
+            start = self._start(before)
+            most_rows = max(before.get("_most_rows", 0), before.get("n_rows_", 0)) if start else 0
+            self._most_rows = max(most_rows, self.n_rows_)
+            if is_exact(data, settings) and most_rows > (settings.n_core or policy.EXACT_ROWS):
+                settings = replace(settings, keep_points=True)  # A small batch must not drop them.
+            trained = train(data, settings, start)
             sharpness = (
                 fit_sharpness(data, settings, trained.expansion) if self.probability else None
             )
             self.model_ = Model(trained.expansion, Classes(data.strata, sharpness))
             self._record(trained)
-        if not trained.converged:
-            warnings.warn(
-                f"The solver stopped at max_iter={self.max_iter} before reaching its tolerance. "
-                "Raise max_iter or tol, lower C, or scale the features.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            for message, category in self._doubts(data, settings, trained):
+                warnings.warn(message, category, stacklevel=2)
         return self
+
+    def _doubts(
+        self, data: Dataset, settings: Settings, trained: Trained
+    ) -> Iterator[tuple[str, type[Warning]]]:
+        """Reasons to distrust a fit, each with the setting to change."""
+        if trained.climbed:
+            yield (
+                (
+                    "CSVRG's objective climbed, so it stopped and kept its best snapshot. The "
+                    "cells "
+                    "are too wide: raise `n_core`, lower `diameter`, or leave `solver` at 'auto'."
+                ),
+                ConvergenceWarning,
+            )
+        elif not trained.converged:
+            yield (
+                (
+                    f"The solver stopped at max_iter={self.max_iter} before reaching its "
+                    "tolerance. "
+                    "Raise `max_iter` or `tol`, lower `C`, or scale the features."
+                ),
+                ConvergenceWarning,
+            )
+        if trained.at_limit:
+            yield (
+                (
+                    f"The core set stopped at its limit of {trained.expansion.points.shape[0]:,} "
+                    "points while still gaining. Set `n_core` higher, or raise `max_memory`."
+                ),
+                UserWarning,
+            )
+        held_out_guess = bool(trained.stages) and not trained.stages[-1].beats_guess
+        if held_out_guess or is_a_guess(
+            data, trained.expansion, settings.problem.task, settings.seed
+        ):
+            yield NO_BETTER_THAN_A_GUESS, UserWarning
 
     def _validate_params(self) -> None:
         """Check each parameter, and those that exclude each other."""
@@ -112,7 +151,7 @@ class KernelMachine(ClassifierMixin, Estimator, ABC):
         if self.diameter is not None and self.refine:
             raise ValueError("refine moves the core points, which would break diameter's coverage.")
         if self.device not in (None, "cpu"):
-            find_device(self.device)
+            check_device_name(self.device)
             if self.solver == "csvrg":
                 raise ValueError(
                     "solver='csvrg' visits one row at a time, so it runs on the CPU only."
@@ -125,6 +164,8 @@ class KernelMachine(ClassifierMixin, Estimator, ABC):
                 "solver='csvrg' visits one row at a time, which a cluster cannot share. "
                 "Use solver='auto'."
             )
+        if self.device not in (None, "cpu") and data.rows.is_local:
+            find_device(self.device)
         named = {"scale": data.scale_gamma(), "auto": 1 / data.n_features}
         gamma = named[self.gamma] if isinstance(self.gamma, str) else self.gamma
         return Settings(
@@ -159,7 +200,7 @@ class KernelMachine(ClassifierMixin, Estimator, ABC):
             before["classes_"], self.classes_
         ):
             raise ValueError("warm_start needs the same features and classes as the last fit.")
-        if self.n_core == "auto" and self.n_rows_ > 2 * before["n_rows_"]:
+        if self.n_core == "auto" and self.n_rows_ > 2 * before.get("_most_rows", before["n_rows_"]):
             return None  # A size that suited far fewer rows must be chosen again.
         start: Expansion = before["model_"].machine
         return start
@@ -209,6 +250,10 @@ class KernelMachine(ClassifierMixin, Estimator, ABC):
     def predict(self, X: Any) -> Any:
         """The class of each row."""
         return self._respond(X, self._fitted().output.answers)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return float(accuracy_score(**inputs.predictions_beside(self.predict, X, y, sample_weight)))
 
     @available_if(lambda self: self.probability)
     def predict_proba(self, X: Any) -> Any:

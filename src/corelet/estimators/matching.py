@@ -208,7 +208,11 @@ class GradientMatching(Resampler, Estimator):
 
     def score(self, X: Any, y: Any, evaluator: str = "prototype") -> float:
         """The evaluator's accuracy."""
-        return float(accuracy_score(y, self.predict(X, evaluator)))
+        return float(
+            accuracy_score(
+                **inputs.predictions_beside(partial(self.predict, evaluator=evaluator), X, y, None)
+            )
+        )
 
     def certificate(
         self,

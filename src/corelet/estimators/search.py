@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.model_selection import ParameterGrid, StratifiedGroupKFold, check_cv
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -75,8 +75,8 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
         self.param_grid = param_grid
         self.cv = cv
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Search, and fit the best setting."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Search, and fit the best setting. Rows that share one of ``groups`` share a fold."""
         self._validate_params()
         if self.estimator.diameter is not None:
             raise ValueError("Tuning chooses its own core points. Set n_core, not diameter.")
@@ -98,10 +98,12 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
             candidates = [replace(settings, seed=candidates[0].seed) for settings in candidates]
             data = inputs.with_class_weight(data, probe.class_weight)
             cv = 3 if self.cv is None else self.cv
+            if groups is not None and isinstance(cv, Integral):
+                cv = StratifiedGroupKFold(cv, shuffle=True, random_state=candidates[0].seed)
             if isinstance(cv, Integral):
                 data = data.sample(policy.TUNING_ROWS, candidates[0].memory / 8, candidates[0].seed)
             else:
-                cv = list(check_cv(cv, y, classifier=True).split(X, y))
+                cv = list(check_cv(cv, y, classifier=True).split(X, y, groups))
             accuracy, sizes, projected = data.rows.apply(
                 partial(_cross_validate, classes=data.strata, cv=cv, candidates=candidates)
             )
@@ -127,6 +129,10 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
     def predict(self, X: Any) -> Any:
         """The best estimator's classes."""
         return self._best().predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The best estimator's score."""
+        return float(self._best().score(X, y, sample_weight))
 
     def decision_function(self, X: Any) -> Any:
         """The best estimator's scores."""

@@ -1,5 +1,6 @@
 """``save`` and ``load``: estimators to the model file's fields, and back."""
 
+import io
 import os
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from corelet._atomic import atomic_file
+from corelet.estimators.base import validate
 from corelet.estimators.classifiers import CoresetODM, CoresetSVC
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.input_format import format_fields, read_format
@@ -32,7 +34,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     A ``CoresetSearchCV`` is saved as its best estimator.
     """
-    fields = _fields(model)
+    fields = _versioned_fields(model)
     with atomic_file(path) as file:
         write_archive(fields, file)
 
@@ -40,6 +42,18 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """The estimator that was saved or, for a file from ``corelet train``, an ``EncodedModel``."""
     return read_archive(path, _estimator)
+
+
+def file_size(model: Any) -> int:
+    """The bytes that ``save`` would write."""
+    write_archive(_versioned_fields(model), file := io.BytesIO())
+    return file.tell()
+
+
+def _versioned_fields(model: Any) -> Fields:
+    fields = _fields(model)
+    kinds = {column["kind"] for column in fields.get("encoding", {}).get("columns", ())}
+    return fields | {"version": 1 if kinds <= {"number", "date", "category"} else 2}
 
 
 def _fields(model: Any) -> Fields:
@@ -75,6 +89,7 @@ def _estimator(fields: Fields) -> Any:
     model.n_features_in_, model.classes_ = fields["n_features"], read_labels(fields)
     if fields["feature_names"] is not None:
         model.feature_names_in_ = np.array(fields["feature_names"], object)
+    validate(model)
     if isinstance(model, GradientMatching):
         return _restore_matching(model, fields)
     model.model_, model.n_rows_ = read_model(fields), fields["n_rows"]

@@ -97,7 +97,7 @@ class TableEncoder(TransformerMixin, Estimator):
         frame = frame.drop(resolve_column(name, names, "drop") for name in drop)
         sample = TableSample(frame.width)
         sample.add(frame, np.arange(frame.height))
-        hints = Hints(forced_kinds(names, numeric, categorical), self.scale, self._given())
+        hints = Hints(forced_kinds(names, numeric, categorical), self.scale, given=self._given())
         self.encoding_: Any = fit_encoding(sample.frame(), hints, _warn)
         self.kinds_ = {column.name: column.kind for column in self.encoding_.columns}
         self.columns_ = names

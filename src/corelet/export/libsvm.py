@@ -87,7 +87,7 @@ def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
             )
     with atomic_file(path) as file:
         file.write(("\n".join(lines) + "\n").encode())
-        if offset.any() or (scale != 1).any():
+        if is_scaled := offset.any() or (scale != 1).any():
             if not first_index:
                 raise ValueError(
                     "svm-scale cannot scale index 0. Train with `scale`, or export to ONNX."
@@ -101,3 +101,5 @@ def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
             notify(
                 f"The model expects scaled rows: run svm-scale -r {range_path(path)} on them first."
             )
+    if not is_scaled:  # An earlier model's scaling would be applied to this one's rows.
+        range_path(path).unlink(missing_ok=True)

@@ -15,6 +15,7 @@ class ReadOptions:
     skip_rows: int | None = None
     encoding: str | None = None
     sheet: str | None = None
+    first_index: int | None = None
     # The labels of a file that holds only features.
     labels: Path | None = None
     # Column names that are expected, which tell a header from data.

@@ -1,7 +1,9 @@
 """Write tables and matrices, in the format that the file's name asks for."""
 
+import io
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,11 +18,13 @@ from corelet import limits
 from corelet._atomic import atomic_file, atomic_folder
 from corelet._types import Array, Matrix
 from corelet.io.readers.layout import FORMULA_START
+from corelet.tables.cells import as_text
 
 SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
 _COMPRESSIONS: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
-_SHEET_ROWS = 1_048_575
-_PLAIN_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+SHEET_ROWS, SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
+TYPED_SUFFIXES = (".parquet", ".xlsx", ".jsonl", ".ndjson")
+_PLAIN_NUMBER = r"^[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?%?$"
 
 
 def format_suffix(path: Path) -> str:
@@ -48,11 +52,25 @@ def _guarded(cells: pl.Series) -> pl.Series:
         cells = cells.cast(pl.String)
     if cells.dtype != pl.String:
         return cells
-    guarded = cells.str.replace(rf"^('*{FORMULA_START})", "'${1}")
-    return cells.zip_with(cells.str.contains(_PLAIN_NUMBER).fill_null(True), guarded)
+    # A final apostrophe would make ours a quotation mark, so a space follows it.
+    guarded = ("'" + cells).str.replace("'$", "' ")
+    is_safe = cells.str.contains(rf"(?s){_PLAIN_NUMBER}|^'.*'$")
+    needs_guard = cells.str.contains(rf"^'*{FORMULA_START}") & ~is_safe
+    return guarded.zip_with(needs_guard.fill_null(False), cells).alias(cells.name)
 
 
-def write_table(frames: Iterable[pl.DataFrame], path: Path, *, header: bool = True) -> None:
+def _as_written(cells: pl.Series) -> pl.Series:
+    """Cells for a text file: a time stamp keeps its zone, and what CSV has no form for is text."""
+    if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
+        return cells.dt.to_string("%Y-%m-%d %H:%M:%S%.f%:z")
+    return _guarded(
+        as_text(cells) if cells.dtype.is_nested() or cells.dtype == pl.Binary else cells
+    )
+
+
+def write_table(
+    frames: Iterable[pl.DataFrame], path: Path, *, header: bool = True, separator: str = ","
+) -> None:
     """Parquet, xlsx, JSON Lines, TSV, or for any other name CSV. ``-`` is standard output."""
     suffix = format_suffix(path)
     with _output(path) as file:
@@ -68,12 +86,12 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path, *, header: bool = Tr
                 names = _guarded(pl.Series(frame.columns))
                 safe = pl.DataFrame(
                     [
-                        _guarded(cells).alias(name)
+                        _as_written(cells).alias(name)
                         for cells, name in zip(frame.iter_columns(), names, strict=True)
                     ]
                 )
                 text = safe.write_csv(
-                    separator="\t" if suffix == ".tsv" else ",",
+                    separator="\t" if suffix == ".tsv" else separator,
                     include_header=header,
                     datetime_format="%Y-%m-%d %H:%M:%S%.f",
                 )
@@ -94,21 +112,54 @@ def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
 def _write_workbook(frame: pl.DataFrame, file: IO[bytes], header: bool) -> None:
     from xlsxwriter import Workbook
 
-    limits.require_within(frame.height, _SHEET_ROWS, "Rows in a sheet", "Write CSV or Parquet.")
+    remedy = "Write CSV or Parquet."
+    limits.require_within(frame.height, SHEET_ROWS, "Rows in a sheet", remedy)
+    limits.require_within(frame.width, SHEET_COLUMNS, "Columns in a sheet", remedy)
+    frame = pl.DataFrame(list(map(_for_sheet, frame)))
+    for cells in frame.select(pl.col(pl.String)):
+        longest = cells.str.len_chars().to_numpy(), f"Characters in a cell of {cells.name!r}"
+        limits.require_within(
+            np.nanmax(np.append(longest[0], 0)), _CELL_CHARACTERS, longest[1], remedy
+        )
     options = {
         "strings_to_formulas": False,
         "strings_to_urls": False,
         "nan_inf_to_errors": True,
         "in_memory": True,
-        "remove_timezone": True,
         "default_date_format": "yyyy-mm-dd hh:mm:ss",
     }
-    with Workbook(file, options) as workbook:
+    # In memory, since after a failed write the library would write again as it is collected.
+    with Workbook(buffer := io.BytesIO(), options) as workbook:
         sheet = workbook.add_worksheet()
         # The default handler would take text such as "{=1+1}" for an array formula.
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         for at, row in enumerate([frame.columns, *frame.rows()] if header else frame.rows()):
-            sheet.write_row(at, 0, row)
+            sheet.write_row(
+                at, 0, [_AllDigits(cell) if isinstance(cell, float) else cell for cell in row]
+            )
+    file.write(buffer.getvalue())
+
+
+class _AllDigits(float):
+    """A number that keeps its seventeenth digit, which the library's format would drop."""
+
+    def __format__(self, format: str) -> str:
+        return repr(float(self))
+
+
+def _for_sheet(cells: pl.Series) -> pl.Series:
+    """A sheet has no zones, and only 15 digits for a whole number."""
+    if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
+        return cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    is_long = cells.dtype.is_integer() and (cells.cast(pl.Float64).abs() >= 1e15).any()
+    has_no_form = cells.dtype.is_nested() or cells.dtype in (
+        pl.Binary,
+        pl.Time,
+        pl.Categorical,
+        pl.Enum,
+        pl.Decimal,
+    )
+    return as_text(cells) if is_long or has_no_form else cells
 
 
 def write_npz(path: Path, **arrays: Any) -> None:
@@ -136,7 +187,7 @@ def sparse_lines(X: Matrix, first_index: int) -> Iterator[str]:
         )
 
 
-def write_images(folder: Path, pixels: Array, labels: Iterable[str]) -> None:
+def write_images(folder: Path, pixels: Array, labels: list[str]) -> None:
     """PNG files, in one subfolder for each class."""
     from PIL import Image
 
@@ -144,11 +195,18 @@ def write_images(folder: Path, pixels: Array, labels: Iterable[str]) -> None:
         raise ValueError(
             f"Pictures of type {pixels.dtype} cannot be written as PNG. Name an .npz file."
         )
+    # A label must not be able to name a path, nor share one where the disk ignores case.
+    unsafe = r'^\.|[. ]$|[\\/:*?"<>|%\x00-\x1f]'
+    cases = Counter(label.casefold() for label in set(labels))
+
+    def escaped(text: str) -> str:
+        return "".join(f"%{byte:02X}" for byte in text.encode())
+
     with atomic_folder(folder) as partial:
         for at, (picture, label) in enumerate(zip(pixels, labels, strict=True)):
-            # A label must not be able to name a path.
-            place = partial / re.sub(
-                r'^\.|[\\/:*?"<>|%\x00-\x1f]', lambda mark: f"%{ord(mark[0]):02X}", label
+            clashes = cases[label.casefold()] > 1 and label != label.casefold()
+            place = partial / (
+                escaped(label) if clashes else re.sub(unsafe, lambda mark: escaped(mark[0]), label)
             )
             place.mkdir(exist_ok=True)
             Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture).save(

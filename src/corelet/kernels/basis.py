@@ -9,7 +9,7 @@ from corelet._types import Array, Matrix
 from corelet.kernels.elementary import apply_profile
 from corelet.model import Kernel
 from corelet.model.basis import PlainBasis, squared_norms
-from corelet.rows import block_slices, dense, parallel_map
+from corelet.rows import Rows, block_slices, dense, parallel_map
 
 # Up to this width, dense points cost little memory and make every product quicker.
 DENSE_WIDTH = 4096
@@ -31,7 +31,7 @@ class Basis(PlainBasis):
         """The same points in float64, on the CPU."""
         return Basis(self.kernel, self.points, np.float64)
 
-    def cache_room(self, memory: float) -> float:
+    def cache_room(self, memory: float, rows: Rows) -> float:
         """The bytes that cached values may take, given the budget for main memory."""
         return memory
 

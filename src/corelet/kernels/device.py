@@ -1,5 +1,10 @@
 """Kernel blocks through PyTorch. The values stay on the device; only thin products come back."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,14 +14,19 @@ from scipy import sparse
 from corelet._types import Array, Matrix
 from corelet.kernels.basis import Basis
 from corelet.model.kernel import Kernel, profile
-from corelet.rows import dense
+from corelet.rows import Rows, dense
 
 
-def find_device(name: str) -> Any:
-    """The PyTorch device for "cuda", "cuda:N" or "torch:cpu", or an error if it is absent."""
+def check_device_name(name: str) -> None:
+    """Refuse a name that is no device's."""
     kind, _, number = name.partition(":")
     if name != "torch:cpu" and not (kind == "cuda" and (name == kind or number.isdecimal())):
         raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'torch:cpu', not {name!r}.")
+
+
+def find_device(name: str) -> Any:
+    """The PyTorch device of this name, or an error if it is absent."""
+    kind, _, number = name.partition(":")
     try:
         import torch
     except ImportError as error:
@@ -26,6 +36,54 @@ def find_device(name: str) -> Any:
     if kind == "cuda" and int(number or 0) >= (found := torch.cuda.device_count()):
         raise ValueError(f"device={name!r} is absent: PyTorch finds {found} CUDA device(s) here.")
     return torch.device(name.removeprefix("torch:"))
+
+
+def device_room(name: str, memory: float, rows: object = None) -> float:
+    """The bytes that kernel values may take on the device, asked wherever the rows are."""
+    import torch
+
+    device = find_device(name)
+    if device.type != "cuda":
+        return memory
+    index = torch.cuda.current_device() if device.index is None else device.index
+    # What PyTorch has reserved and is not using is ours to take, though CUDA counts it as used.
+    idle = torch.cuda.memory_reserved(index) - torch.cuda.memory_allocated(index)
+    return float(torch.cuda.mem_get_info(index)[0] + idle) / 2
+
+
+_PRECISION_LOCK = threading.Lock()
+
+
+def _product(left: Any, right: Any) -> Any:
+    """``left @ right`` in full precision, whatever autocast or TF32 setting the caller has."""
+    import torch
+
+    with (
+        _PRECISION_LOCK,
+        torch.autocast(left.device.type, enabled=False),
+        _full_precision(left.is_cuda),
+    ):
+        return left @ right
+
+
+@contextmanager
+def _full_precision(on_cuda: bool) -> Iterator[None]:
+    import torch
+
+    backend = getattr(torch.backends.cuda if on_cuda else torch.backends.mkldnn, "matmul", None)
+    # PyTorch 2.9 renamed the setting, and refuses to read the old one once the new one is set.
+    name, full = (
+        ("fp32_precision", "ieee") if hasattr(backend, "fp32_precision") else ("allow_tf32", False)
+    )
+    earlier = full if backend is None else getattr(backend, name)
+    reduced = earlier not in (full, "none")
+    if reduced:
+        setattr(backend, name, full)
+    try:
+        yield
+    finally:
+        if reduced:
+            setattr(backend, name, earlier)
 
 
 class DeviceMatrix:
@@ -45,10 +103,10 @@ class DeviceMatrix:
         return DeviceMatrix(self.tensor.T, self.dtype)
 
     def __matmul__(self, other: Matrix) -> Array:
-        return _fetch(self.tensor @ self._send(other))
+        return _fetch(_product(self.tensor, self._send(other)))
 
     def __rmatmul__(self, other: Array) -> Array:
-        return _fetch(self._send(other) @ self.tensor)
+        return _fetch(_product(self._send(other), self.tensor))
 
     def __imul__(self, other: Array) -> "DeviceMatrix":
         self.tensor *= self._send(other)
@@ -70,32 +128,38 @@ class DeviceBasis(Basis):
     """A basis whose values are made and kept on a device, one block of rows at a time."""
 
     def __init__(self, kernel: Kernel, points: Matrix, dtype: DTypeLike, device: str) -> None:
-        import torch
-
         if sparse.issparse(points):
             raise ValueError(
                 "A device needs dense core points, and these rows are sparse and too wide."
             )
         super().__init__(kernel, points, dtype)
-        self._name, self._device = device, find_device(device)
-        self._device_factor = torch.tensor(np.ascontiguousarray(self._factor), device=self._device)
-        self._device_terms = self._device_factor.new_tensor(self._point_terms)
+        self._name = device
+
+    @cached_property
+    def _on_device(self) -> tuple[Any, Any]:
+        """Made on first use, so on a cluster only the workers need a device."""
+        import torch
+
+        factor = torch.tensor(np.ascontiguousarray(self._factor), device=find_device(self._name))
+        return factor, factor.new_tensor(self._point_terms)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Without tensors, whose pickles differ from run to run: checkpoints hash this."""
+        return DeviceBasis, (self.kernel, self.points, self.dtype.name, self._name)
 
     def at(self, points: Matrix) -> Basis:
         return DeviceBasis(self.kernel, points, self.dtype, self._name)
 
-    def cache_room(self, memory: float) -> float:
-        import torch
-
-        return (
-            torch.cuda.mem_get_info(self._device)[0] / 2 if self._device.type == "cuda" else memory
-        )
+    def cache_room(self, memory: float, rows: Rows) -> float:
+        ask = partial(device_room, self._name, memory)
+        return ask() if rows.is_local else rows.derive(itemgetter(slice(0))).apply(ask)
 
     def _argument(self, X: Matrix) -> Any:
-        rows = self._device_factor.new_tensor(np.ascontiguousarray(dense(self._prepare(X))))
-        t = rows @ self._device_factor
+        factor, point_terms = self._on_device
+        rows = factor.new_tensor(np.ascontiguousarray(dense(self._prepare(X))))
+        t = _product(rows, factor)
         if self.kernel.isotropic:
-            t += self.kernel.scale * rows.square().sum(1, keepdim=True) + self._device_terms
+            t += self.kernel.scale * rows.square().sum(1, keepdim=True) + point_terms
         return t
 
     def _apply(self, t: Any, slope: bool) -> Any:

@@ -14,14 +14,17 @@ from corelet.model.schema import Fields
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "model.json"
 
 
 def write_archive(fields: Fields, file: IO[bytes]) -> None:
-    """Each array becomes ``NAME.npy``, and all other fields go in the header."""
+    """Each array becomes ``NAME.npy``, and all other fields go in the header.
+
+    Their "version" is the oldest format that holds them, so that older releases can read the file.
+    """
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
-    header = {"format": "corelet", "version": FORMAT_VERSION, "written_by": __version__}
+    header = {"format": "corelet", "version": fields["version"], "written_by": __version__}
     header |= {name: value for name, value in fields.items() if name not in arrays}
     with zipfile.ZipFile(file, "w") as archive:
         # ZipInfo's fixed date makes equal models equal files.

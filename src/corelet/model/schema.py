@@ -45,10 +45,14 @@ def read_model(fields: Fields) -> Model:
     """The model, checked."""
     given, coef, labels = fields["kernel"], fields["coef"], read_labels(fields)
     kernel = Kernel(given["name"], given["gamma"], given["degree"], given["coef0"], given["nu"])
-    require(kernel.name in KERNEL_NAMES, "its kernel is")
+    require(kernel.name in KERNEL_NAMES and kernel.nu in (0.5, 1.5, 2.5), "its kernel is")
+    require(0 < kernel.gamma < np.inf and 0 <= kernel.coef0 < np.inf, "its gamma or coef0 is")
+    require(isinstance(kernel.degree, int) and kernel.degree > 0, "its degree is")
+    require(fields["sharpness"] is None or 0 < fields["sharpness"] < np.inf, "its sharpness is")
     require(fields["precision"] in ("float32", "float64"), "its precision is")
     points = read_matrix(fields, "points", fields["n_features"])
     shape = len(labels) if len(labels) > 2 else 1, points.shape[0] + 1
+    require(labels.ndim == 1 and len(labels) > 1, "its classes are")
     require(coef.shape == shape and np.isfinite(coef).all(), "its coefficients are")
     machine = Expansion(kernel, points, coef, fields["precision"])
     return Model(machine, Classes(labels, fields["sharpness"]))
@@ -84,4 +88,5 @@ def read_matrix(fields: Fields, name: str, width: int) -> Matrix:
         X = sparse.csr_matrix(parts, (len(parts[2]) - 1, width))
         X.check_format(full_check=True)
     require(X.shape[1:] == (width,) and X.shape[0] and X.dtype.kind == "f", f"its {name} are")
+    require(np.isfinite(X.data if is_sparse(X) else X).all(), f"its {name} are")
     return X

@@ -6,11 +6,13 @@ answered from the folder. No algorithm needs to know.
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import joblib
 import numpy as np
+from filelock import FileLock, Timeout
 
 from corelet import __version__
 from corelet._atomic import atomic_file
@@ -19,7 +21,7 @@ from corelet.rows import Block, Rows
 R = TypeVar("R")
 
 _PATTERN = "pass-*.npz"
-_SETTINGS = "corelet-checkpoint.json"
+_SETTINGS, _LOCK = "corelet-checkpoint.json", "corelet-checkpoint.lock"
 
 
 class CheckpointedRows(Rows):
@@ -31,9 +33,9 @@ class CheckpointedRows(Rows):
 
     def sum(self, function: Callable[[Any], R]) -> R:
         path = self._folder / _PATTERN.replace("*", joblib.hash((self._lineage, function)))
-        if path.exists():
-            with np.load(path, allow_pickle=False) as stored:
-                return cast(R, tuple(stored[name][()] for name in stored.files))
+        # A pass that is absent or damaged is made again.
+        with suppress(Exception), np.load(path, allow_pickle=False) as stored:
+            return cast(R, tuple(stored[name][()] for name in stored.files))
         total = self._rows.sum(function)
         if type(total) is tuple:
             with atomic_file(path) as file:
@@ -58,17 +60,27 @@ class CheckpointedRows(Rows):
         return self._rows.gather()
 
 
-def open_checkpoint(folder: Path, memory: int) -> tuple[int, int]:
-    """The first run's memory budget, since free memory varies, and the passes already stored."""
+@contextmanager
+def open_checkpoint(folder: Path, memory: int) -> Iterator[tuple[int, int]]:
+    """The first run's memory budget, since free memory varies, and the passes already stored.
+
+    The folder serves one run at a time. A run that finishes removes our files, and nothing else.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / _SETTINGS).exists():
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
+        except Timeout:
+            raise ValueError(f"Another run is using the checkpoint {folder}.") from None
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            memory = int(json.loads((folder / _SETTINGS).read_text())["memory"])
         with atomic_file(folder / _SETTINGS) as file:
             file.write(json.dumps({"memory": memory}).encode())
-    settings: dict[str, Any] = json.loads((folder / _SETTINGS).read_text())
-    return int(settings["memory"]), len(list(folder.glob(_PATTERN)))
-
-
-def clear_checkpoint(folder: Path) -> None:
-    """Remove what a finished fit no longer needs, and nothing else."""
-    for path in (*folder.glob(_PATTERN), *folder.glob(f".{_PATTERN}.*.part"), folder / _SETTINGS):
-        path.unlink(missing_ok=True)
+        yield memory, len(list(folder.glob(_PATTERN)))
+        for path in (
+            *folder.glob(_PATTERN),
+            *folder.glob(f".{_PATTERN}.*.part"),
+            folder / _SETTINGS,
+        ):
+            path.unlink(missing_ok=True)
+    (folder / _LOCK).unlink(missing_ok=True)

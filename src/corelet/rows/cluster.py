@@ -4,8 +4,10 @@ Each partition is a recipe that Dask can run again, so a lost worker changes no 
 """
 
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from numbers import Real
 from typing import Any, Generic, TypeVar
 
 import dask
@@ -122,6 +124,11 @@ def _row_chunks(collection: Any) -> Any:
     import dask.array as da
 
     if _is_frame(collection):
+        # Nullable types have no array form of their own.
+        if not all(
+            isinstance(kind, np.dtype) for kind in np.atleast_1d(empty_partition(collection).dtypes)
+        ):
+            collection = collection.astype(object)
         return collection.to_dask_array(lengths=True)
     array = (
         collection if isinstance(collection, da.Array) else da.from_array(np.asarray(collection))
@@ -147,14 +154,47 @@ def _as_rows(X: Any, y: Array, weight: Array | None, classes: Array, start: int)
         if sparse.issparse(X)
         else np.asarray(X, float if X.dtype == object else None)
     )
-    numbers = np.searchsorted(classes, np.ravel(y))
+    numbers = np.searchsorted(classes, _plain(y))
     return split(Block.of_classes(X, numbers, weight, start + np.arange(len(y))))
+
+
+def _plain(values: Any) -> Array:
+    """A column of targets, with the numbers that a nullable type boxes as objects unboxed."""
+    values = np.ravel(values)
+    if values.dtype != object or all(isinstance(value, str) for value in values):
+        return np.asarray(values)
+    if not all(isinstance(value, Real | np.bool_) for value in values):
+        raise ValueError("Input y contains NaN or another missing value. Drop those rows.")
+    return np.array(values.tolist())
+
+
+def _labels(y: Any) -> Array:
+    labels = np.unique(_plain(y))
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise ValueError("Input y contains NaN or infinity. Drop those rows.")
+    return labels
+
+
+def together(*collections: Any) -> tuple[Any, ...]:
+    """The collections, computed as one graph.
+
+    A merge or a shuffle orders its rows anew each time that it runs, so columns that were computed
+    apart would no longer belong to the same rows.
+    """
+    return tuple(dask.persist(*collections, traverse=False))
+
+
+def in_memory(*collections: Any) -> list[Any]:
+    """Columns as arrays in this process."""
+    computed = dask.compute(*collections, traverse=False)
+    return [part if part is None or np.ndim(part) > 1 else _plain(part) for part in computed]
 
 
 def from_dask(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Array]:
     """The rows of a Dask array or data frame, and their classes."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
+    X, y, sample_weight = together(X, y, sample_weight)
     X = _row_chunks(X)
 
     def beside_rows(values: Any) -> list[Any]:
@@ -165,8 +205,11 @@ def from_dask(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Array]:
 
     labels = beside_rows(y)
     weights = [None] * len(labels) if sample_weight is None else beside_rows(sample_weight)
-    classes = np.unique(np.concatenate(dask.compute(*(_task(np.unique, part) for part in labels))))
-    check_classification_targets(classes[:20])
+    by_part = dask.compute(*(_task(_labels, part) for part in labels))
+    classes = np.unique(np.concatenate([found for found in by_part if len(found)] or by_part))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # That each occurs once, as here it must.
+        check_classification_targets(classes)
     starts = np.cumsum([0, *X.chunks[0]])
     parts = zip(X.to_delayed().ravel(), labels, weights, starts[:-1].tolist(), strict=True)
     partitions = [

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from corelet import policy
 from corelet._compile import compiled
 from corelet._types import Array, Matrix
+from corelet.model.basis import dense
 from corelet.rows.base import Rows, split
 from corelet.rows.block import Block, distinct
 
@@ -106,6 +108,11 @@ class Dataset:
     # Stored values, and one past the last position, which counts rows of no weight too.
     n_entries: int
     n_positions: int
+    # The largest weight, and the sum of the weights' logarithms.
+    heaviest: float
+    log_weight: float
+    # The columns without their far cells, where a few of those would flatten the rest.
+    bulk: Moments | None = None
     # Moves made-up rows to the nearest that their source could hold.
     rounding: Callable[[Array], Array] | None = None
 
@@ -122,6 +129,8 @@ class Dataset:
                 columns=whole.columns.merge(part.columns),
                 n_entries=whole.n_entries + part.n_entries,
                 n_positions=max(whole.n_positions, part.n_positions),
+                heaviest=max(whole.heaviest, part.heaviest),
+                log_weight=whole.log_weight + part.log_weight,
             )
         return replace(whole, rows=rows.derive(_usable))
 
@@ -145,9 +154,31 @@ class Dataset:
         """The root-mean-square distance of a row from the mean."""
         return float(np.sqrt(self.columns.variance.sum()))
 
+    @property
+    def typical_weight(self) -> float:
+        """The geometric mean of the weights."""
+        return float(np.exp(self.log_weight / max(self.n_rows, 1)))
+
+    @property
+    def has_uneven_weights(self) -> bool:
+        """Whether some rows outweigh the typical one by far."""
+        return self.heaviest > policy.UNEVEN_WEIGHTS * self.typical_weight
+
+    def with_even_weights(self) -> "Dataset":
+        """The rows with their heaviest weights capped."""
+        cap = policy.UNEVEN_WEIGHTS / 10 * self.typical_weight
+        return Dataset.scan(self.rows.derive(partial(_capped, cap=cap)), self.strata)
+
+    def with_bulk(self, reach: float) -> "Dataset":
+        """With ``bulk`` taken from the rows whose features are all within ``reach`` of zero."""
+        parts = self.rows.map(partial(_near_moments, reach=reach))
+        bulk = reduce(Moments.merge, parts)
+        return replace(self, bulk=bulk if bulk.weight else None)
+
     def scale_gamma(self) -> float:
         """``gamma="scale"``: one over the width times the variance of all entries."""
-        variance = self.columns.variance.mean() + self.columns.mean.var()
+        columns = self.bulk or self.columns
+        variance = columns.variance.mean() + columns.mean.var()
         return float(1 / (self.n_features * variance)) if variance else 1.0
 
     def reweighted(self, factors: Array) -> "Dataset":
@@ -157,6 +188,9 @@ class Dataset:
             rows=self.rows.derive(partial(_reweight, factors=factors)),
             counts=self.counts * (factors > 0),
             weights=self.weights * factors,
+            heaviest=self.heaviest * float(factors[self.counts > 0].max()),
+            log_weight=self.log_weight
+            + float(self.counts @ np.log(np.where(factors > 0, factors, 1))),
         )
 
     def without_empty_strata(self) -> "Dataset":
@@ -175,7 +209,8 @@ class Dataset:
     def merged(self) -> "Dataset":
         """In memory with equal rows merged, so that weights and repeats give the very same fit."""
         rows = distinct(self.rows.collect())
-        return Dataset.scan(split(replace(rows, index=np.arange(len(rows)))), self.strata)
+        merged = Dataset.scan(split(replace(rows, index=np.arange(len(rows)))), self.strata)
+        return replace(merged, bulk=self.bulk)
 
     def sample(
         self, max_rows: int, max_bytes: float, seed: int, least: Array | int = 0
@@ -202,6 +237,15 @@ def _usable(block: Block) -> Block:
     return replace(block, X=as_floats(block.X))
 
 
+def _capped(block: Block, cap: float) -> Block:
+    return replace(block, weight=np.minimum(block.weight, cap))
+
+
+def _near_moments(block: Block, reach: float) -> Moments:
+    near = block[np.ravel(dense(abs(block.X).max(axis=1))) <= reach] if len(block) else block
+    return moments(near.X, near.weight)
+
+
 def _renumber(block: Block, numbers: Array) -> Block:
     return replace(block, y=numbers[block.y], stratum=numbers[block.stratum])
 
@@ -224,4 +268,6 @@ def _describe(block: Block, strata: Array) -> Dataset:
         is_sparse=is_sparse,
         n_entries=X.size,
         n_positions=n_positions,
+        heaviest=float(block.weight.max(initial=0)),
+        log_weight=float(np.log(block.weight).sum()),
     )

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -37,20 +37,21 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
 
 
 class _SerialBlas:
-    """Holds BLAS at one thread, a process-wide setting, until its last user has left."""
+    """Holds BLAS at one thread, a process-wide setting, until its last user has left.
+
+    Only the thread that set a limit may lift it, and the last user need not be the first. So a
+    thread of its own does both.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limit: Any = None
-        self._allowed = 1
+        self._lock, self._keeper = threading.Lock(), ThreadPoolExecutor(1, "corelet-blas")
+        self._limit, self._users, self._allowed = ExitStack(), 0, 1
 
     def __enter__(self) -> int:
         with self._lock:
             if not self._users:
-                allowed = [library.num_threads for library in _blas().lib_controllers]
-                self._allowed = min([_n_cores(), *allowed])
-                self._limit = _blas().limit(limits=1)
+                self._allowed = min([_n_cores(), *_blas_threads()])
+                self._keeper.submit(self._limit.enter_context, _one_blas_thread()).result()
             self._users += 1
             return self._allowed
 
@@ -58,10 +59,23 @@ class _SerialBlas:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.restore_original_limits()
+                self._keeper.submit(self._limit.close).result()
 
 
-_serial_blas = _SerialBlas()
+def _blas_threads() -> list[int]:
+    return [library.num_threads for library in _blas().lib_controllers]
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """A limit from this thread if it still needs one, as under MKL, whose limit is per thread."""
+    with _blas().limit(limits=1) if max(_blas_threads(), default=1) > 1 else nullcontext():
+        yield
+
+
+@cache
+def _serial_blas(process_id: int) -> _SerialBlas:
+    return _SerialBlas()
 
 
 @contextmanager
@@ -70,7 +84,7 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
 
     ``None`` takes as many as BLAS was allowed: all cores, or a worker's share under joblib.
     """
-    with _serial_blas as allowed:
+    with _serial_blas(os.getpid()) as allowed, _one_blas_thread():
         if n_jobs is not None:
             allowed = n_jobs if n_jobs > 0 else max(1, _n_cores() + 1 + n_jobs)
         token = _n_threads.set(allowed)
@@ -95,8 +109,9 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
     def work() -> None:
         try:
-            for position in waiting:
-                results[position] = function(items[position])
+            with _one_blas_thread():
+                for position in waiting:
+                    results[position] = function(items[position])
         finally:
             for _ in waiting:  # After an error or Ctrl-C, leave the others nothing to start.
                 pass

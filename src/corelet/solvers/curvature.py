@@ -8,7 +8,7 @@ import numpy as np
 from corelet._types import Array
 from corelet.problem import Problem
 from corelet.rows import Block, parallel_map, seeds
-from corelet.solvers.cholesky import add_lower_gram, inverse_cholesky, times_inverse
+from corelet.solvers.algebra import add_lower_gram, cholesky, times_inverse
 from corelet.solvers.design import Design
 from corelet.solvers.objective import scores
 
@@ -36,7 +36,7 @@ _RIDGES = {np.float32: [2e-7], np.float64: [10.0**power for power in range(-13, 
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """Inverse Cholesky factors of the Hessians: one for each head, or one that all share."""
+    """Cholesky factors of the Hessians: one for each head, or one that all share."""
 
     factors: dict[int, Array]
     # The passes after which a fresh one has paid for itself.
@@ -48,7 +48,7 @@ class Preconditioner:
             (factor,) = self.factors.values()
             return times_inverse(vectors, factor)
         factors = (self.factors[head] for head in which)
-        return np.array([(f @ vector) @ f for f, vector in zip(factors, vectors, strict=True)])
+        return np.array(list(map(times_inverse, vectors, factors)))
 
 
 def precondition(
@@ -123,8 +123,8 @@ def _factorise(
             hessian[:-1, :-1] += gram if stiffness == 1 else stiffness * gram
             if not (problem.fit_intercept and weight.any()):
                 hessian[-1, :-1], hessian[-1, -1] = 0, 1
-            if (inverse := inverse_cholesky(hessian, _RIDGES[dtype])) is not None:
-                return inverse
+            if (found := cholesky(hessian, _RIDGES[dtype])) is not None:
+                return found
         raise ValueError(
             "The kernel's values overflow. Scale the features, or lower gamma or degree."
         )

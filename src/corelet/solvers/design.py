@@ -11,8 +11,10 @@ from corelet.rows import Block, Dataset, Rows, seeds, stack
 
 # Hessians of a design that is not cached are drawn from this many of its rows.
 _PROBE_ROWS = 200_000
-# The kernel among the points, a Hessian, its sample, and its old and new inverse factors.
+# The kernel among the points, a Hessian, its sample, and its old and new factors.
 BYTES_PER_POINT_PAIR = 64
+# A row's target, weight, position and stratum, which stay in main memory beside any cache.
+_ROW_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class KernelBlock(Block):
 
 @dataclass(frozen=True)
 class Design:
-    """The ``features`` are the ``rows`` as kernel blocks; Hessians are drawn from the ``probe``."""
+    """The ``features`` are the ``rows`` as kernel values; Hessians are drawn from the ``probe``."""
 
     rows: Rows
     n_rows: int
@@ -35,10 +37,15 @@ class Design:
     cached: bool
 
     @classmethod
-    def build(cls, rows: Rows, n_rows: int, basis: Basis, memory: int) -> "Design":
-        """Evaluate the kernel once if its values fit in ``memory``, or else in every pass."""
-        evaluate = partial(_kernel_values, basis=basis)
-        cached = _fits(n_rows, len(basis), basis, memory)
+    def build(
+        cls, rows: Rows, n_rows: int, basis: Basis, memory: int, *, growing: bool = False
+    ) -> "Design":
+        """Evaluate the kernel once if its values fit in ``memory``, or else in every pass.
+
+        Only a ``growing`` design holds on to the rows, which may be on disk and far larger.
+        """
+        evaluate = partial(_kernel_values, basis=basis, growing=growing)
+        cached = _fits(rows, n_rows, basis, memory)
         features = probe = rows.derive(evaluate, keep=cached)
         if not cached:
             thin = partial(Block.thin, chance=_PROBE_ROWS / n_rows, seed=seeds.PROBE)
@@ -61,8 +68,8 @@ class Design:
         basis = self.basis.at(stack([self.basis.points, points]))
         # The old values stay alive while the new ones are made.
         room = memory - self.n_rows * len(self.basis) * basis.dtype.itemsize * self.cached
-        if not self.cached or not _fits(self.n_rows, len(basis), basis, room):
-            return Design.build(self.rows, self.n_rows, basis, room)
+        if not self.cached or not _fits(self.rows, self.n_rows, basis, room):
+            return Design.build(self.rows, self.n_rows, basis, room, growing=True)
         features = self.features.derive(partial(_more_values, basis=basis.at(points)), keep=True)
         return Design(
             self.rows, self.n_rows, basis, features, features, _gram_with_ridge(basis), True
@@ -81,9 +88,9 @@ def held_out(block: Block, share: float, seed: int) -> Array:
     return block.uniform(seed) < share
 
 
-def _fits(n_rows: int, n_points: int, basis: Basis, memory: int) -> bool:
-    room = basis.cache_room(memory - BYTES_PER_POINT_PAIR * n_points**2)
-    return n_rows * n_points * basis.dtype.itemsize <= room
+def _fits(rows: Rows, n_rows: int, basis: Basis, memory: int) -> bool:
+    spare = memory - BYTES_PER_POINT_PAIR * len(basis) ** 2 - _ROW_BYTES * n_rows
+    return spare > 0 and n_rows * len(basis) * basis.dtype.itemsize <= basis.cache_room(spare, rows)
 
 
 def _gram_with_ridge(basis: Basis) -> Array:
@@ -95,8 +102,9 @@ def _gram_with_ridge(basis: Basis) -> Array:
     return gram
 
 
-def _kernel_values(block: Block, basis: Basis) -> Block:
-    return KernelBlock(**vars(block.with_rows(basis.values(block.X))), source=block.X)
+def _kernel_values(block: Block, basis: Basis, growing: bool) -> Block:
+    values = block.with_rows(basis.values(block.X))
+    return KernelBlock(**vars(values), source=block.X) if growing else values
 
 
 def _more_values(block: KernelBlock, basis: Basis) -> Block:

@@ -20,6 +20,8 @@ class Solution:
     coef: Array
     objectives: list[float]
     converged: bool
+    # Whether it stopped because the objective was rising.
+    climbed: bool = False
 
 
 class Totals(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from corelet._types import Array, Progress, silent
 from corelet.problem import Problem
-from corelet.solvers.cholesky import times_symmetric
+from corelet.solvers.algebra import times_symmetric
 from corelet.solvers.curvature import precondition
 from corelet.solvers.design import Design
 from corelet.solvers.lbfgs import Search

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from corelet import policy
 from corelet._compile import compiled, prefetch
 from corelet._types import Array, Progress, silent
 from corelet.kernels import Basis, Kernel, nearest_point, self_similarity
@@ -249,6 +250,15 @@ def run_epoch(
     return coef
 
 
+def _has_climbed(objectives: list[float], tol: float, calm: bool) -> bool:
+    """Whether the objective has left its least for good: it rose steadily, or stayed above."""
+    n_since_best = len(objectives) - 1 - int(np.argmin(objectives))
+    if objectives[-1] <= min(objectives) * (1 + max(_CALM_EPOCHS * tol, policy.CLIMB)):
+        return False
+    rising = n_since_best >= _CALM_EPOCHS and (np.diff(objectives[-1 - _CALM_EPOCHS :]) > 0).all()
+    return bool(calm or rising or n_since_best >= policy.CLIMB_PATIENCE)
+
+
 def solve_csvrg(
     data: Dataset,
     basis: Basis,
@@ -263,8 +273,9 @@ def solve_csvrg(
     seed: int,
     progress: Progress = silent,
 ) -> Solution:
-    """Run epochs until the objective changes by less than ``tol``, relatively.
+    """Run epochs until the objective changes by less than ``tol``, relatively, or climbs.
 
+    The biased direction can lead uphill for ever, so the best snapshot is returned.
     The published method has no intercept. One is fitted as a constant feature, so it is penalised.
     """
     constant = float(problem.fit_intercept)
@@ -272,17 +283,21 @@ def solve_csvrg(
     rng = np.random.default_rng(seed)
     coef = np.zeros((problem.task.n_heads, len(basis))) if start is None else start[:, :-1].copy()
     objectives: list[float] = []
+    best = coef
     while True:
         loss, drift = take_snapshot(source, coef, problem)
         objectives.append(float(((coef @ gram) * coef).sum() / 2 + loss))
+        if objectives[-1] <= min(objectives):
+            best = coef
         changes = np.abs(np.diff(objectives[-1 - _CALM_EPOCHS :]))
-        converged = len(changes) == _CALM_EPOCHS and changes.max() <= tol * objectives[-1]
+        calm = len(changes) == _CALM_EPOCHS and changes.max() <= tol * objectives[-1]
         # Steps too small to have left the start hold the objective still as well.
         travelled = len(objectives) * schedule.epoch_length * schedule.step(0) >= 1
-        converged &= travelled or start is not None or objectives[-1] < 0.95 * objectives[0]
-        if converged or len(objectives) > max_iter:
-            intercept = constant * coef.sum(axis=1)
-            return Solution(np.column_stack([coef, intercept]), objectives[1:], bool(converged))
+        calm &= travelled or start is not None or objectives[-1] < 0.95 * objectives[0]
+        climbed = _has_climbed(objectives, tol, calm)
+        if calm or climbed or len(objectives) > max_iter:
+            coef = np.column_stack([best, constant * best.sum(axis=1)])
+            return Solution(coef, objectives[1:], bool(calm and not climbed), climbed)
         # Option II keeps a random iterate, so the steps after it need not be taken.
         length = rng.integers(schedule.epoch_length) if random_snapshot else schedule.epoch_length
         draws = rng.integers(data.n_rows, size=length)

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from corelet._types import Array
-from corelet.tables.vocabulary import MISSING, UNSEEN, Vocabulary
+from corelet._types import Array, Notify
+from corelet.tables.vocabulary import MISSING, UNSEEN, Vocabulary, quote_some
 
 # These are ordinary categories, but among numbers or dates they only mark a gap.
 _GAPS = [*MISSING, "-", "--", "–", "—", ".", "none", "missing", "unknown"]
@@ -25,8 +25,10 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def is_gap(cells: pl.Series) -> pl.Series:
     """Where a column of numbers or dates has no value."""
+    if cells.dtype.is_float():
+        return pl.Series(np.isnan(cells.to_numpy()))
     if cells.dtype.is_numeric() or cells.dtype.is_temporal():
-        return cells.to_physical().cast(pl.Float64).fill_nan(None).is_null()
+        return cells.is_null()
     return as_text(cells).str.to_lowercase().is_in(_GAPS).fill_null(True)
 
 
@@ -54,3 +56,15 @@ def text_series(values: Array) -> pl.Series:
     if values.dtype.kind in "iu":
         return as_text(pl.Series(values.ravel().astype(values.dtype.newbyteorder("="))))
     return pl.Series(values.ravel().astype(str).tolist(), dtype=pl.String)
+
+
+def without_final_dots(cells: pl.Series, known: Vocabulary, notify: Notify) -> pl.Series:
+    """The cells, less a final dot where no known value has one and the rest is known."""
+    if cells.dtype != pl.String or any(level.endswith(".") for level in known.levels):
+        return cells
+    text = as_text(cells)
+    dotted = text.filter(text.str.ends_with(".")).unique().sort()
+    if not (matched := [t for t in known.unseen(dotted) if known.code(t[:-1]) != UNSEEN]):
+        return cells
+    notify(f"{quote_some(matched)} are read without the final dot, which training never had.")
+    return text.replace(matched, [t[:-1] for t in matched])

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from corelet._types import Array, Notify
+from corelet import policy
+from corelet._types import Array, Notify, ignore
 from corelet.model.schema import Fields
 from corelet.tables.vocabulary import UNSEEN, Vocabulary, quote_some
 
@@ -84,18 +85,27 @@ class Number:
         if rescued.count():
             examples = quote_some(texts.filter(rescued.is_not_null()).unique(maintain_order=True))
             notify(f"{holds} in two styles: {examples} is read in the only way that it can be.")
-        if n_strays := rescued.null_count():
+        if rescued.null_count():
             examples = quote_some(texts.filter(rescued.is_null()).unique(maintain_order=True))
-            if n_strays > max(len(cells) / 2, 1):
-                raise ValueError(
-                    f"Column {self.name!r} should hold {self.kind}s, but has {examples}."
-                )
             notify(f"{holds}, so {examples} counts as missing. For categories, use `categorical`.")
         return values
 
+    def require_kind(self, cells: Cells, dialect: Dialect) -> None:
+        """Refuse a table's first cells if most of them are of another kind."""
+        from corelet.tables.cells import is_gap
+
+        strays = cells.filter(
+            np.isnan(self.read(cells, dialect, ignore)) & ~is_gap(cells).to_numpy()
+        )
+        if len(strays) > max(len(cells) / 2, 1):
+            examples = quote_some(strays.unique(maintain_order=True))
+            raise ValueError(f"Column {self.name!r} should hold {self.kind}s, but has {examples}.")
+
     def encode(self, values: Array, out: Array) -> None:
         """Fill ``out``, of shape (rows, width), which starts at zero."""
-        out[:, 0] = (np.where(np.isnan(values), self.fill, values) - self.offset) / self.scale
+        feature = (np.where(np.isnan(values), self.fill, values) - self.offset) / self.scale
+        bound = np.inf if self.scale == 1 else policy.MAX_FEATURE
+        out[:, 0] = np.minimum(np.maximum(feature, -bound), bound)
 
     def decode(self, features: Array) -> Array:
         """The nearest values that the column could hold."""
@@ -123,6 +133,11 @@ class Number:
         scaling = {"offset": self.offset, "scale": self.scale}
         return scaling | {"fill": self.fill, "decimals": self.decimals}
 
+    def is_valid(self) -> bool:
+        """Whether stored fields make sense."""
+        numbers = np.isfinite([self.offset, self.scale, self.fill]).all() and self.scale > 0
+        return bool(numbers) and isinstance(self.decimals, int | None)
+
 
 @dataclass(frozen=True)
 class Date(Number):
@@ -138,12 +153,39 @@ class Date(Number):
         parse = partial(dates.parse_dates, formats=self.formats)
         return styles.parse_in_style(cells, "day_first", style.day_first, parse)
 
+    def decode(self, features: Array) -> Array:
+        return np.asarray(np.rint(super().decode(features) * 86_400) / 86_400)
+
     def cells(self, values: Array) -> Cells:
         import polars as pl
 
-        seconds = pl.Series(self.name, np.rint(values * 86_400), nan_to_null=True).cast(pl.Int64)
-        moments = (seconds * 1000).cast(pl.Datetime("ms"))
-        return moments.dt.date() if self.decimals == 0 else moments
+        ticks = pl.Series(self.name, np.rint(values * 86_400_000), nan_to_null=True)
+        moments = ticks.cast(pl.Int64).cast(pl.Datetime("ms"))
+        return moments.dt.date() if self.decimals == 0 and not np.nansum(values % 1) else moments
+
+
+@dataclass(frozen=True)
+class Time(Number):
+    """A time of day or a duration, such as 08:50, as a number of seconds."""
+
+    kind: ClassVar[str] = "time"
+
+    def parse(self, cells: Cells, style: Style) -> Cells:
+        from corelet.tables import dates
+
+        return dates.parse_times(cells)
+
+    def cells(self, values: Array) -> Cells:
+        import polars as pl
+
+        def clock(seconds: float) -> str:
+            minutes, seconds = divmod(round(seconds, 6), 60)
+            return f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".rstrip("0").rstrip(
+                "."
+            )
+
+        texts = [None if np.isnan(value) else clock(max(value, 0)) for value in values]
+        return pl.Series(self.name, texts, pl.String)
 
 
 @dataclass(frozen=True)
@@ -168,14 +210,18 @@ class Category:
     def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Array:
         """Each cell's level, or ``UNSEEN``."""
         codes = self.vocabulary.codes(cells)
-        strange = {
-            str(cell).strip() for cell in cells[np.flatnonzero(codes == UNSEEN)] if cell is not None
-        }
+        if not len(rows := np.flatnonzero(codes == UNSEEN)):
+            return codes
+        strange = {"" if cell is None else str(cell).strip() for cell in cells[rows]}
         if unseen := self.vocabulary.unseen(strange):
             notify(
                 f"Column {self.name!r} has values that the model does not know: "
                 f"{quote_some(unseen)}."
             )
+        if len(unseen) < len(strange):
+            lost = self.vocabulary.code("None") != UNSEEN
+            cause = " pandas reads 'None' as a gap, unless keep_default_na=False." if lost else ""
+            notify(f"Column {self.name!r} has gaps, though training had none there.{cause}")
         return codes
 
     def encode(self, codes: Array, out: Array) -> None:
@@ -196,6 +242,9 @@ class Category:
     def fields(self) -> Fields:
         return {"levels": self.levels}
 
+    def is_valid(self) -> bool:
+        return bool(self.levels) and all(isinstance(level, str) for level in self.levels)
+
 
 Column = Number | Category
-KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Category)}
+KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Time, Category)}

@@ -12,6 +12,7 @@ _DAYS = ["%Y %m %d", "%d %B %Y", "%d %B %y", "%B %d %Y", "%B %d %y", "%Y %B %d"]
 _ORDERED_DAYS = {True: ["%d %m %Y", "%d %m %y"], False: ["%m %d %Y", "%m %d %y"]}
 _TIMES = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M%p", " %I:%M:%S%.f%p"]
 _ZONES = ["", "%#z"]
+_SIGNS = {"%B": "[a-z]{3}", "%M": ":", "%S": ":.*:", "%p": "[ap]m", "%#z": "[+-]"}
 _PARTS = r"^(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})(?:$|,?[ t]+)"
 _MILLISECONDS_A_DAY = 86_400_000
 
@@ -48,7 +49,11 @@ def _find_formats(text: pl.Series, day_first: bool) -> list[str]:
     tried = cells.filter(pl.int_range(pl.len()).over(shape) < 200)
     if tried.is_empty():
         return []
-    formats = _all_formats(day_first)
+    # Trying a format takes a millisecond, so those that need what no cell has are passed over.
+    lacking = [
+        field for field, sign in _SIGNS.items() if not tried["text"].str.contains(sign).any()
+    ]
+    formats = [f for f in _all_formats(day_first) if not any(field in f for field in lacking)]
     counts = tried.select(_days(format).count().alias(format) for format in formats).row(0)
     return [format for format, count in zip(formats, counts, strict=True) if count]
 
@@ -74,3 +79,14 @@ def parse_dates(cells: pl.Series, day_first: bool, formats: Sequence[str] = ()) 
     days = parse(known)
     more = _find_formats(text.filter(days.is_null()), day_first)
     return parse(known + more) if more else days
+
+
+def parse_times(cells: pl.Series) -> pl.Series:
+    """Seconds since midnight, null where a cell is no time. Hours may pass 24, as in a duration."""
+    if cells.dtype == pl.Time:
+        return cells.to_physical() / 1e9
+    pattern = r"^(?<h>\d{1,4}):(?<m>[0-5]\d)(?::(?<s>[0-5]\d(?:\.\d+)?))?\s*(?:(?<half>[ap])m)?$"
+    parts = as_text(cells).str.to_lowercase().str.extract_groups(pattern).struct.unnest()
+    hours, minutes, seconds = (parts[name].cast(pl.Float64, strict=False) for name in "hms")
+    hours = (hours % 12 + 12 * (parts["half"] == "p").cast(pl.Float64)).fill_null(hours)
+    return (3600 * hours + 60 * minutes + seconds.fill_null(0)).alias(cells.name)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from corelet import policy
 from corelet._types import Array, Matrix, Notify
-from corelet.model.schema import Fields
+from corelet.model.schema import Fields, require
 from corelet.rows import dense
 from corelet.rows.dataset import require_finite
-from corelet.tables.columns import KINDS, Cells, Column, Date, Dialect, Style
+from corelet.tables.columns import KINDS, Cells, Column, Date, Dialect, Number, Style
 from corelet.tables.vocabulary import find_column, quote_some
 
 
@@ -54,13 +55,36 @@ class TableEncoding:
             return Dialect(given.otherwise(presumed.usual), presumed.exceptions, given)
         import polars as pl
 
-        from corelet.tables.styles import settle
+        from corelet.tables.numbers import plain_numbers
+        from corelet.tables.styles import JUDGED_ROWS, settle
 
-        return settle(pl.DataFrame(texts), given, presumed)
+        head = pl.DataFrame({name: text.head(JUDGED_ROWS) for name, text in texts.items()})
+        dialect = settle(head, given, presumed)
+        unclear = (
+            texts.keys()
+            - plain_numbers(
+                {
+                    c.name: head[c.name]
+                    for c in self.columns
+                    if c.kind == "number" and c.name in texts
+                },
+                dialect,
+            ).keys()
+        )
+        for column in self.columns:
+            if isinstance(column, Number) and column.name in unclear:
+                column.require_kind(head[column.name], dialect)
+        return dialect
 
     def encode(self, table: Mapping[str, Cells], dialect: Dialect, notify: Notify) -> Array:
         """The features of a table, given as its columns by name."""
         cells = self.select(table)
+        if not all(isinstance(column, np.ndarray) for column in cells.values()):
+            from corelet.tables.numbers import plain_numbers
+
+            cells |= plain_numbers(
+                {c.name: cells[c.name] for c in self.columns if c.kind == "number"}, dialect
+            )
         X = np.zeros((len(next(iter(cells.values()))), self.n_features), self.precision)
         for column, span in self.spans():
             column.encode(column.read(cells[column.name], dialect, notify), X[:, span])
@@ -108,12 +132,29 @@ class MatrixEncoding:
                 f"The data has {X.shape[1]} features, but the model needs {self.n_features}."
             )
         require_finite(X)
-        if sparse.issparse(X) and not self.offset.any():
-            return sparse.csr_matrix(X.multiply(1 / self.scale), dtype=self.precision)
+        if sparse.issparse(X) and self.keeps_sparse:
+            if self.offset.any():  # Only features that few rows lack have one.
+                X = X - self._sparse_offsets(X)
+            scaled = sparse.csr_matrix(X.multiply(1 / self.scale))
+            self._bound(scaled.data)
+            return scaled.astype(self.precision)
         precise = np.result_type(X.dtype, self.precision)
         scaled = dense(X) - self.offset.astype(precise)
         scaled /= self.scale.astype(precise)
+        self._bound(scaled)
         return scaled.astype(self.precision, copy=False)
+
+    def _sparse_offsets(self, X: Matrix) -> Matrix:
+        return sparse.csr_matrix(np.ones((X.shape[0], 1))) @ sparse.csr_matrix(self.offset)
+
+    def _bound(self, features: Array) -> None:
+        if (self.scale != 1).any():
+            np.clip(features, -policy.MAX_FEATURE, policy.MAX_FEATURE, out=features)
+
+    @property
+    def keeps_sparse(self) -> bool:
+        """Whether sparse rows stay so."""
+        return self.first_index is not None or not self.offset.any()
 
     def snap(self, X: Array) -> Array:
         """The features of the nearest rows that the input's type can hold."""
@@ -126,7 +167,7 @@ class MatrixEncoding:
         """The rows in the input's units and type."""
         whole = np.dtype(self.dtype).kind != "f"
         if sparse.issparse(X):
-            rows = sparse.csr_matrix(X.multiply(self.scale))
+            rows = sparse.csr_matrix(X.multiply(self.scale)) + self._sparse_offsets(X)
             return (rows.rint() if whole else rows).astype(self.dtype)
         rows = X * self.scale + self.offset
         return (np.rint(rows) if whole else rows).astype(self.dtype)
@@ -169,14 +210,29 @@ def read_encoding(fields: Fields) -> Encoding:
     own = fields["encoding"]
     if own["kind"] == "matrix":
         scaling = fields["offset"], fields["scale"]
+        require(np.isfinite(scaling).all() and (scaling[1] > 0).all(), "its scaling is")
+        require(
+            np.prod(own["shape"]) == len(scaling[0]) and np.dtype(own["dtype"]).kind in "biuf",
+            "its rows are",
+        )
+        require(own["first_index"] in (None, 0, 1), "its first index is")
         return MatrixEncoding(*scaling, tuple(own["shape"]), own["dtype"], own["first_index"])
     columns = []
     for stored in own["columns"]:
         values: Fields = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
         column = KINDS[values.pop("kind")](**values)
+        require(
+            isinstance(column.name, str) and column.is_valid(), f"its column {column.name!r} is"
+        )
         if isinstance(column, Date):
             formats = own.get("date_formats", {}).get(column.name, ())
             column = replace(column, formats=tuple(formats))
         columns.append(column)
     exceptions = {name: Style(**style) for name, style in own.get("column_styles", {}).items()}
-    return TableEncoding(tuple(columns), Dialect(Style(**own["style"]), exceptions))
+    dialect = Dialect(Style(**own["style"]), exceptions)
+    for style in (dialect.usual, *exceptions.values()):
+        require(
+            style.decimal in (None, ".", ",") and style.day_first in (None, True, False),
+            "its style is",
+        )
+    return TableEncoding(tuple(columns), dialect)

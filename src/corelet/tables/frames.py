@@ -1,16 +1,31 @@
 """Any library's data frame as a flat Polars frame."""
 
+import os
+import re
+from functools import cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from corelet import limits
 
 
+@cache
+def _first_user() -> int:
+    """The process that started Polars' threads, which a forked child does not inherit."""
+    return os.getpid()
+
+
 def as_frame(X: Any) -> tuple[pl.DataFrame, bool]:
     """A data frame or a 2D array as a flat frame, and whether its columns came with names."""
+    if _first_user() != os.getpid():
+        raise RuntimeError(
+            "This process was forked after its parent read a table, and Polars would hang here. "
+            "Start workers with multiprocessing.get_context('spawn'), or use joblib."
+        )
     if nw.dependencies.is_pandas_dataframe(X):
         if X.columns.has_duplicates:
             raise ValueError(f"The column {X.columns[X.columns.duplicated()][0]!r} occurs twice.")
@@ -32,12 +47,29 @@ def _from_pandas(cells: Any) -> pl.Series:
     if cells.dtype != object or any(
         isinstance(cell, list | dict | np.ndarray) for cell in cells[:20]
     ):
-        return pl.Series(cells)
+        return from_arrow(pa.table({"cells": cells}).column(0).combine_chunks())
     # A column of mixed objects has no Arrow type, so it goes as text.
     texts = [
         str(cell) if present else None for cell, present in zip(cells, cells.notna(), strict=True)
     ]
     return pl.Series(texts, dtype=pl.String)
+
+
+def from_arrow(cells: Any) -> pl.Series:
+    """An Arrow array as a series, through the nearest type that Polars has."""
+    kind = cells.type
+    if isinstance(kind, pa.BaseExtensionType):  # Such as pandas' periods, which are numbered.
+        return from_arrow(cells.storage)
+    if pa.types.is_timestamp(kind) and kind.tz and kind.tz[0] in "+-":
+        cells = cells.cast(pa.timestamp(kind.unit, "UTC"))
+    elif pa.types.is_decimal256(kind):
+        cells = cells.cast(pa.float64(), safe=False)
+    elif pa.types.is_struct(kind):
+        fields = zip(kind, cells.flatten(), strict=True)
+        return pl.DataFrame({field.name: from_arrow(inner) for field, inner in fields}).to_struct()
+    elif pa.types.is_nested(kind) and re.search(r"decimal256|extension|tz=[+-]", str(kind)):
+        return pl.Series(list(map(str, cells.to_pylist())), dtype=pl.String)
+    return pl.Series(cells)
 
 
 def flatten(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """Fit an encoding: decide from a sample of its cells what kind of column each is."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,17 +11,19 @@ from corelet import limits, policy
 from corelet._types import Array, Notify
 from corelet.rows.block import uniform
 from corelet.tables.cells import as_text, count_spellings, is_gap
-from corelet.tables.columns import Category, Column, Date, Dialect, Number, Style
+from corelet.tables.columns import Category, Column, Date, Dialect, Number, Style, Time
 from corelet.tables.dates import date_formats
 from corelet.tables.encoding import TableEncoding
+from corelet.tables.numbers import plain_numbers
+from corelet.tables.scaling import Spread, robust_spread
 from corelet.tables.styles import JUDGED_ROWS, settle
 from corelet.tables.vocabulary import Vocabulary, key_of, quote_some, resolve_column
 
 # Columns are judged on a uniform sample of about this many cells, and at least this many rows.
 _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 3_000_000, 2000
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)$|^(id|unnamed)[\W_]|^row)|(?i:id$)"
-)
+_ID_WORDS = {"id", "uuid", "guid", "rowid", "unnamed"}
+# These end the names of IDs, and of quantities too.
+_DOUBTFUL_ID_WORDS = {"key", "index", "idx", "no", "nr", "num", "number", "row", "rownames"}
 _MAX_DECIMALS = 6
 
 
@@ -57,6 +59,8 @@ class Hints:
 
     kinds: dict[str, str] = field(default_factory=dict)
     scale: bool = True
+    # The column without a name, where pandas and R write the rows' own names.
+    row_names: str | None = None
     given: Style = field(default_factory=Style)
     presumed: Style = field(default_factory=lambda: Style("."))
 
@@ -73,7 +77,11 @@ def fit_encoding(sample: pl.DataFrame, hints: Hints, notify: Notify) -> TableEnc
     """The encoding of every column that can help a model."""
     spread_out = sample[:: -(-sample.height // JUDGED_ROWS) or 1]
     dialect = replace(settle(spread_out, hints.given, Dialect(hints.presumed)), given=Style())
-    inferred = (_infer(cells, dialect.of(cells.name), hints, notify) for cells in sample)
+    plain = plain_numbers(sample.drop(hints.kinds, strict=False).to_dict(), dialect)
+    inferred = (
+        _infer(plain.get(cells.name, cells), dialect.of(cells.name), hints, notify)
+        for cells in sample
+    )
     columns = tuple(column for column in inferred if column is not None)
     if not columns:
         raise ValueError(
@@ -95,29 +103,55 @@ def _left_out(name: str, reason: str, setting: str = "") -> str:
 
 def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Column | None:
     name, forced = cells.name, hints.kinds.get(cells.name)
-    n_filled = int((~is_gap(cells)).sum())
+    n_filled = len(cells) - int(is_gap(cells).sum())
     if not n_filled:
         notify(_left_out(name, "it is empty"))
         return None
-    # A leading zero marks a code, such as a postcode, and not a quantity.
-    is_code = (
-        not forced and cells.dtype == pl.String and as_text(cells).str.contains(r"^0\d{2,}$").any()
-    )
-    if forced == "category" or is_code or cells.dtype in (pl.Boolean, pl.Categorical, pl.Enum):
+    is_typed = cells.dtype in (pl.Boolean, pl.Categorical, pl.Enum)
+    if forced == "category" or (not forced and (is_typed or _is_code(cells, n_filled, notify))):
         return _as_category(cells, n_filled, bool(forced), notify)
-    for kind in (Date,) if cells.dtype in (pl.Date, pl.Datetime) else (Number, Date):
-        column = kind(name)
-        if kind is Date:
-            column = Date(name, formats=date_formats(cells, bool(style.day_first)))
-        values = column.parse(cells, style).drop_nulls().to_numpy()
+    for column in _candidates(cells):
+        values = column.parse(cells, style).to_numpy()
+        values = values[~np.isnan(values)]
         if _are_most(values, n_filled) or (forced and len(values)):
-            if not forced and kind is Number and _is_identifier(name, values):
+            if (
+                not forced
+                and type(column) is Number
+                and _is_identifier(name, values, hints, notify)
+            ):
                 notify(_left_out(name, "it looks like an ID", "numeric"))
                 return None
-            return _scaled(column, values, hints.scale)
+            return _scaled(column, values, hints.scale, notify)
     if forced:
         raise ValueError(f"`numeric` names {name!r}, which holds no numbers.")
     return _as_category(cells, n_filled, False, notify)
+
+
+def _candidates(cells: pl.Series) -> Iterator[Number]:
+    """The kinds of quantity that the cells could be."""
+    if not cells.dtype.is_temporal():
+        yield Number(cells.name)
+    if cells.dtype != pl.Time:
+        formats = {*date_formats(cells, True), *date_formats(cells, False)}
+        yield Date(cells.name, formats=tuple(sorted(formats)))
+    yield Time(cells.name)
+
+
+def _is_code(cells: pl.Series, n_filled: int, notify: Notify) -> bool:
+    """Whether these are zero-padded digits that name things, as postcodes do."""
+    if cells.dtype != pl.String or not (text := as_text(cells)).str.contains(r"^0\d{2,}$").any():
+        return False
+    digits = text.filter(text.str.contains(r"^\d+$"))
+    widths = digits.str.len_chars()
+    if len(digits) < policy.NEARLY_ALL * n_filled or widths.n_unique() > 1:
+        return False
+    if widths[0] >= policy.CODE_WIDTH or digits.n_unique() <= min(n_filled / 2, policy.AUTO_LEVELS):
+        return True
+    notify(
+        f"Column {cells.name!r} is zero-padded, and is read as numbers. For codes, use "
+        "`categorical`."
+    )
+    return False
 
 
 def _are_most(values: Array, n_filled: int) -> bool:
@@ -137,7 +171,9 @@ def _as_category(cells: pl.Series, n_filled: int, forced: bool, notify: Notify) 
         )
     elif n_levels > max(n_filled / 2, policy.FEW_LEVELS) or n_levels >= n_filled > 4:
         wordy = np.mean([text.count(" ") for text in spellings]) >= 2
-        notify(_left_out(name, f"it looks like {'free text' if wordy else 'an ID'}", "categorical"))
+        are_digits = all(text.isdecimal() for text in spellings if key_of(text))
+        reason = f"it looks like {'free text' if wordy else 'an ID'}"
+        notify(_left_out(name, reason, "numeric" if are_digits else "categorical"))
         return None
     else:
         if n_levels > policy.AUTO_LEVELS:
@@ -178,32 +214,48 @@ def report_merges(name: str, vocabulary: Vocabulary, spellings: list[str], notif
         )
 
 
-def _is_identifier(name: str, values: Array) -> bool:
-    """Distinct whole numbers that count the rows, or that are named as an ID."""
-    if (
-        len(values) < 5
-        or (values != np.rint(values)).any()
-        or len(np.unique(values)) < 0.95 * len(values)
-    ):
+def _is_identifier(name: str, values: Array, hints: Hints, notify: Notify) -> bool:
+    """Whole numbers that are named as an ID, or that number the rows in any order."""
+    if len(values) < 5 or (values != np.rint(values)).any():
         return False
-    counts_rows = (
-        len(values) >= 20 and (np.diff(values) > 0).all() and np.ptp(values) < 1.2 * len(values)
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
+    is_named = bool({words[0], words[-1]} & _ID_WORDS) or name == hints.row_names
+    may_be_named = words[-1] in _DOUBTFUL_ID_WORDS or (len(words) == 1 and words[0].endswith("id"))
+    n_distinct = len(np.unique(values))
+    share, is_long = n_distinct / len(values), len(values) >= 20
+    is_sorted = is_long and ((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())
+    numbers_rows = (
+        is_long and share == 1 and np.ptp(values) < (1.2 if is_sorted else 1.02) * len(values)
     )
-    return bool(counts_rows or _ID_NAME.search(name))
+    if numbers_rows or (is_named and (share > policy.ID_SHARE or name == hints.row_names)):
+        return True
+    if words[-1] in _DOUBTFUL_ID_WORDS and share >= policy.DOUBTFUL_ID_SHARE:
+        return True
+    if n_distinct > policy.FEW_LEVELS and (
+        is_named or (share > policy.ID_SHARE and (is_sorted or may_be_named))
+    ):
+        notify(
+            f"Column {name!r} may be an ID, and is read as a quantity. If it is one, use `drop`."
+        )
+    return False
 
 
-def _scaled(column: Number, values: Array, scale: bool) -> Number:
-    mean, spread = float(values.mean()), float(values.std())
+def _scaled(column: Number, values: Array, scale: bool, notify: Notify) -> Number:
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, spread = whole = Spread(float(values.mean()), float(values.std()))
+        if scale:
+            extreme = values[np.abs(values - mean).argmax()]
+            mean, spread = robust_spread(column.name, values, whole, extreme, notify)
     if not np.isfinite(spread):
         raise ValueError(f"Column {column.name!r} has values too large to scale. Drop it.")
     exact = (
         d
         for d in range(_MAX_DECIMALS + 1)
-        if np.allclose(np.round(values, d), values, rtol=2e-7 * bool(d), atol=0)
+        if (np.abs(values.round(d) - values) <= (2e-7 if d else 0) * np.abs(values)).all()
     )
     column = replace(column, fill=mean, decimals=next(exact, None))
     # A 0/1 column is left as a category's features are: standardising would blow up a rare one.
-    if not scale or np.isin(values, (0, 1)).all():
+    if not scale or ((values == 0) | (values == 1)).all():
         return column
     return replace(column, offset=mean, scale=spread if spread > 1e-12 * abs(mean) else 1.0)
 

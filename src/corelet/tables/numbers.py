@@ -1,8 +1,12 @@
 """Numbers as people write them: with grouping, currency, percent signs and either decimal mark."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import polars as pl
 
 from corelet.tables.cells import as_text
+from corelet.tables.columns import Dialect
 from corelet.tables.vocabulary import NARROW
 
 _ORNAMENTS = "-−%$€£¥ \u00a0\u202f"
@@ -36,4 +40,21 @@ def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
 
 
 def _finite(numbers: pl.Series) -> pl.Series:
-    return numbers.set(~numbers.is_finite().fill_null(True), None)
+    is_infinite = ~np.isfinite(numbers.to_numpy())
+    return numbers.set(pl.Series(is_infinite), None) if is_infinite.any() else numbers
+
+
+def plain_numbers(table: Mapping[str, pl.Series], dialect: Dialect) -> dict[str, pl.Series]:
+    """The text columns of plain numbers alone, parsed all at once: a table may be very wide."""
+    texts = [
+        cells
+        for name, cells in table.items()
+        if cells.dtype == pl.String and dialect.of(name).decimal == "."
+    ]
+    if not texts or not len(texts[0]):
+        return {}
+    text = pl.concat(texts, rechunk=True)
+    values = text.cast(pl.Float64, strict=False).to_numpy().reshape(len(texts), -1)
+    is_padded = text.str.contains(r"^0\d").fill_null(False).to_numpy().reshape(values.shape)
+    plain = np.flatnonzero((np.isfinite(values) & ~is_padded).all(axis=1))
+    return {texts[at].name: pl.Series(texts[at].name, values[at]) for at in plain}

@@ -45,7 +45,7 @@ def parse_in_style(cells: pl.Series, matter: str, way: Any, parse: Parser) -> pl
 def settle(frame: pl.DataFrame, given: Style, presumed: Dialect) -> Dialect:
     """What is ``given`` holds. What is ``presumed`` holds unless the cells prove otherwise."""
     usual, exceptions = presumed.usual, dict(presumed.exceptions)
-    texts = [as_text(cells) for cells in frame.head(JUDGED_ROWS) if cells.dtype == pl.String]
+    texts = [cells for cells in frame.head(JUDGED_ROWS) if cells.dtype == pl.String]
     for matter in _MATTERS:
         if (way := getattr(given, matter)) is not None:
             usual = replace(usual, **{matter: way})
@@ -66,7 +66,7 @@ def _evidence(texts: list[pl.Series], matter: str) -> dict[str, Counter[Any]]:
     if not texts:
         return {}
     parse, ways, telling = _MATTERS[matter]
-    cells = pl.DataFrame({"text": pl.concat(texts)})
+    cells = pl.DataFrame({"text": as_text(pl.concat(texts, rechunk=True))})
     cells = cells.with_columns(column=pl.int_range(pl.len()) // max(len(texts[0]), 1))
     cells = cells.filter(pl.col("text").str.contains(telling)).unique(maintain_order=True)
     # The first columns of a very wide table speak for the rest.

@@ -11,6 +11,7 @@ from corelet.kernels import DENSE_WIDTH, Basis, Kernel
 from corelet.kernels.device import DeviceBasis
 from corelet.problem import Problem
 from corelet.rows import Dataset
+from corelet.rows.base import MAX_BLOCK_ROWS
 from corelet.rows.memory import require_memory
 from corelet.solvers.design import BYTES_PER_POINT_PAIR
 
@@ -25,6 +26,8 @@ class Settings:
     n_core: int | None = None
     diameter: float | None = None
     refine: bool = False
+    # Solve on the starting machine's core points, however few the rows are.
+    keep_points: bool = False
     solver: str = "auto"
     tol: float | None = None
     max_iter: int = 1000
@@ -35,16 +38,18 @@ class Settings:
     device: str | None = None
     progress: Progress = silent
 
-    def tolerance(self, n_rows: int, n_points: int) -> float:
+    def tolerance(self, data: Dataset, n_points: int) -> float:
         """``tol``, or by default one that is tight where passes are cheap."""
         if self.tol is not None:
             return self.tol
-        work = n_rows * n_points * self.problem.task.n_heads
+        if data.has_uneven_weights:
+            return 1e-6
+        work = data.n_rows * n_points * self.problem.task.n_heads
         return float(np.clip((work / 2e8) ** 2, 1e-6, 1e-2))
 
     def basis(self, data: Dataset, points: Matrix) -> Basis:
         """The points' basis, in float32 wherever that is both faster and precise enough."""
-        loose = self.tol is None or self.tol >= 1e-4
+        loose = not data.has_uneven_weights if self.tol is None else self.tol >= 1e-4
         resolved = (
             policy.SINGLE_RANGE[0] < self.kernel.gamma * data.radius**2 < policy.SINGLE_RANGE[1]
         )
@@ -77,6 +82,10 @@ def require_room(data: Dataset, settings: Settings, n_points: int, subject: str)
     """Refuse a core set that cannot fit."""
     needs_hessian = settings.solver == "auto" and not is_exact(data, settings)
     needed = bytes_needed(data, n_points, BYTES_PER_POINT_PAIR if needs_hessian else 10)
+    # For each head L-BFGS keeps about 60 vectors, and each thread the loss's terms of a block.
+    needed += (
+        8 * settings.problem.task.n_heads * (60 * n_points + 12 * min(data.n_rows, MAX_BLOCK_ROWS))
+    )
     remedy = "Lower n_core" if settings.diameter is None else "Widen diameter"
     require_memory(needed, settings.memory, subject, remedy)
 

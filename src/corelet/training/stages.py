@@ -1,14 +1,21 @@
 """Train a kernel machine in stages: choose the core points, move them if asked, and solve."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from corelet import policy
 from corelet._types import Array, Matrix
 from corelet.cover.diameter import cover_by_diameter
-from corelet.cover.growth import Stage, first_points, grow, held_out_error, held_out_share
+from corelet.cover.growth import (
+    Stage,
+    first_points,
+    grow,
+    held_out_error,
+    held_out_share,
+    still_gaining,
+)
 from corelet.cover.refine import learn_points
 from corelet.kernels import Basis
 from corelet.model import Expansion
@@ -20,6 +27,7 @@ from corelet.solvers.design import Design, without_held_out
 from corelet.solvers.exact import solve_exact
 from corelet.solvers.objective import Solution
 from corelet.solvers.span import solve_in_span
+from corelet.training.guessing import neighbours_beat_guess
 from corelet.training.settings import (
     Settings,
     affordable_points,
@@ -37,11 +45,16 @@ class Trained:
     expansion: Expansion
     objectives: list[float]
     converged: bool
+    climbed: bool = False
     stages: list[Stage] = field(default_factory=list)
+    # Whether n_core="auto" stopped only because it may not grow further.
+    at_limit: bool = False
 
 
 def train(data: Dataset, settings: Settings, start: Expansion | None = None) -> Trained:
     """Fit a machine; ``start`` gives core points to keep and coefficients to begin from."""
+    if start is not None and settings.keep_points:
+        return _solve(data, settings, settings.basis(data, start.points), start.coef)
     if is_exact(data, settings):
         require_room(data, settings, data.n_rows, f"The exact machine on {data.n_rows:,} rows")
         return _train_exact(data, settings, start)
@@ -55,7 +68,7 @@ def train(data: Dataset, settings: Settings, start: Expansion | None = None) -> 
     points, coef = on_pilot.expansion.points, on_pilot.expansion.coef
     begin = _coef_at(points, start) if settings.solver == "csvrg" else coef
     trained = _solve(data, settings, settings.basis(data, points), begin)
-    return replace(trained, stages=on_pilot.stages)
+    return replace(trained, stages=on_pilot.stages, at_limit=on_pilot.at_limit)
 
 
 def _train_on_pilot(
@@ -63,13 +76,18 @@ def _train_on_pilot(
 ) -> tuple[Trained, bool]:
     """Choose the points on a sample and solve there; and whether that is the fit asked for."""
     pilot = data.sample(policy.PILOT_ROWS, settings.memory / 8, settings.seed + seeds.PILOT)
+    if data.has_uneven_weights:
+        pilot = pilot.with_even_weights()
     design, coef, stages = _choose_points(data, pilot, settings, start)
+    at_limit = len(design.basis) > 0.9 * _most_auto_points(data, settings) and still_gaining(stages)
     if settings.refine:
         design, coef = _refine(pilot, settings, design, coef)
     if settings.solver == "csvrg":  # It takes only the points.
         unsolved = _trained(design.basis, Solution(np.empty(0), [], False))
-        return replace(unsolved, stages=stages), False
-    return replace(_solve_design(design, settings, coef), stages=stages), pilot is data
+        return replace(unsolved, stages=stages, at_limit=at_limit), False
+    return replace(
+        _solve_design(pilot, design, settings, coef), stages=stages, at_limit=at_limit
+    ), pilot is data
 
 
 def _coef_at(points: Matrix, start: Expansion | None) -> Array | None:
@@ -93,13 +111,16 @@ def _cover(data: Dataset, settings: Settings, diameter: float) -> Matrix:
     return cover.points
 
 
+def _most_auto_points(data: Dataset, settings: Settings) -> int:
+    return min(policy.MAX_AUTO_POINTS, affordable_points(data, settings.memory / 2))
+
+
 def _choose_points(
     data: Dataset, pilot: Dataset, settings: Settings, start: Expansion | None
 ) -> tuple[Design, Array | None, list[Stage]]:
     n_classes = int(np.count_nonzero(data.counts))
     auto = settings.n_core is None
-    affordable = min(policy.MAX_AUTO_POINTS, affordable_points(data, settings.memory / 2))
-    limit = settings.n_core or max(affordable, n_classes)
+    limit = settings.n_core or max(_most_auto_points(data, settings), n_classes)
     if limit < n_classes:
         raise ValueError(
             f"n_core={limit} cannot give each of the {n_classes} classes a core point."
@@ -112,7 +133,9 @@ def _choose_points(
     else:
         points, coef = first_points(pilot, limit, auto, settings.seed), None
     memory = settings.memory - (0 if pilot is data else pilot.n_bytes)
-    design = Design.build(pilot.rows, pilot.n_rows, settings.basis(data, points), memory)
+    design = Design.build(
+        pilot.rows, pilot.n_rows, settings.basis(data, points), memory, growing=True
+    )
     return grow(
         design,
         settings.problem,
@@ -122,6 +145,9 @@ def _choose_points(
         memory=memory,
         seed=settings.seed,
         progress=settings.progress,
+        learnable=cache(
+            partial(neighbours_beat_guess, pilot, settings.problem.task, settings.seed)
+        ),
     )
 
 
@@ -156,7 +182,10 @@ def _refine(
     )
     points, coef = pilot.rows.derive(partial(without_held_out, share=share, seed=seed)).apply(learn)
     after = judged(
-        Design.build(pilot.rows, pilot.n_rows, design.basis.at(points), settings.memory // 2), coef
+        Design.build(
+            pilot.rows, pilot.n_rows, design.basis.at(points), settings.memory // 2, growing=True
+        ),
+        coef,
     )
     return (after if after[0] < before[0] else before)[1:]
 
@@ -164,12 +193,12 @@ def _refine(
 def _solve(data: Dataset, settings: Settings, basis: Basis, coef: Array | None) -> Trained:
     if settings.solver == "auto":
         return _solve_design(
-            Design.build(data.rows, data.n_rows, basis, settings.memory), settings, coef
+            data, Design.build(data.rows, data.n_rows, basis, settings.memory), settings, coef
         )
     schedule = svrg.plan(
         data, basis.kernel, settings.problem, settings.step_size, settings.epoch_length
     )
-    default_tol = np.clip(settings.tolerance(data.n_rows, len(basis)), 1e-4, 1e-3)
+    default_tol = np.clip(settings.tolerance(data, len(basis)), 1e-4, 1e-3)
     solution = svrg.solve_csvrg(
         data,
         basis,
@@ -186,8 +215,8 @@ def _solve(data: Dataset, settings: Settings, basis: Basis, coef: Array | None) 
     return _trained(basis, solution)
 
 
-def _solve_design(design: Design, settings: Settings, coef: Array | None) -> Trained:
-    tol = settings.tolerance(design.n_rows, len(design.basis))
+def _solve_design(data: Dataset, design: Design, settings: Settings, coef: Array | None) -> Trained:
+    tol = settings.tolerance(data, len(design.basis))
     solution = solve_in_span(
         design,
         settings.problem,
@@ -201,13 +230,13 @@ def _solve_design(design: Design, settings: Settings, coef: Array | None) -> Tra
 
 def _trained(basis: Basis, solution: Solution) -> Trained:
     expansion = Expansion(basis.kernel, basis.points, solution.coef, basis.dtype.name)
-    return Trained(expansion, solution.objectives, solution.converged)
+    return Trained(expansion, solution.objectives, solution.converged, solution.climbed)
 
 
 def _train_exact(data: Dataset, settings: Settings, start: Expansion | None) -> Trained:
     if settings.solver == "csvrg":
         return _solve(data, settings, settings.basis(data, distinct(data.rows.collect()).X), None)
-    tol = settings.tolerance(data.n_rows, data.n_rows)
+    tol = settings.tolerance(data, data.n_rows)
     solve = partial(
         solve_exact,
         kernel=settings.kernel,

@@ -12,7 +12,7 @@ from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.input_format import InputFormat
 from corelet.estimators.storage import load
 from corelet.io.batch import Batch
-from corelet.io.writers import format_suffix, write_table
+from corelet.io.writers import TYPED_SUFFIXES, format_suffix, write_table
 from corelet.report.scores import accuracy_figures, model_confusion
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.vocabulary import resolve_column
@@ -44,17 +44,15 @@ def predict(
 ) -> int:
     """Write a prediction for each row, and return how many there were."""
     expected, classes = model.input_format, model.model_.output
-    levels, encoder = (
-        expected.labels.levels,
-        BatchEncoder(expected, workspace.style, workspace.notify),
-    )
-    is_typed = format_suffix(output) in (".parquet", ".xlsx", ".jsonl", ".ndjson")
+    levels, source = expected.labels.levels, workspace.source(data, None, keep, expected)
+    encoder = BatchEncoder(expected, workspace.style, source)
+    is_typed = format_suffix(output) in TYPED_SUFFIXES
     labels = pl.Series("prediction", expected.labels.typed() if is_typed else levels)
     n_rows = 0
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal n_rows
-        for batch in workspace.source(data, None, keep, expected).batches():
+        for batch in source.batches():
             kept, batch = _kept_columns(batch, keep, isinstance(expected.encoding, TableEncoding))
             for rows, X in encoder.encode(batch):
                 scores = model.scores(X)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from corelet._types import Array, ignore
+from corelet._types import Array
 from corelet.condense.domain import Domain
 from corelet.condense.learners import learners_for
 from corelet.estimators.condenser import Condenser
@@ -92,7 +92,7 @@ def condense(
     survey, seed, weights = split.file.survey, workspace.seed, condenser.weighted
     expected = survey.input_format
     data = replace(split.fitted, rounding=expected.encoding.snap)
-    check_destination(output, expected.encoding, weights)
+    check_destination(output, expected, weights)
     held = split.scored_sample(_SCORED_ROWS)
     if matching:
         result = _by_matching(workspace, data, bool(survey.weight_column), condenser.clip, held)
@@ -103,7 +103,7 @@ def condense(
         result = _by_contest(data, condenser)
     condensed = restore(result.rows, split.file, weights)
     write_condensed(condensed, split.file, output)
-    written = BatchEncoder(expected, Style("."), ignore).encode(condensed.batch)
+    written = BatchEncoder(expected, Style("."), None).encode(condensed.batch)
     rows = replace(result.rows, X=stack([X for _, X in written]))
 
     figures, baselines, confusions, evaluation = NO_FIGURES, {}, {}, None

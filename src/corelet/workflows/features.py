@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
-from corelet._types import Matrix, Notify
+from corelet._types import Matrix, Notify, ignore
 from corelet.estimators.input_format import InputFormat
 from corelet.io.batch import Batch
+from corelet.io.readers import Source
 from corelet.tables.columns import Dialect, Style
 from corelet.tables.encoding import MatrixEncoding
 from corelet.tables.styles import JUDGED_ROWS
 
 # Rows are encoded in pieces of about this many features, so a wide one-hot table stays small.
-_PIECE_CELLS = 1 << 22
+_PIECE_CELLS = 1 << 21
 
 
 def usual_style(batch: Batch) -> Style:
@@ -36,19 +38,40 @@ class BatchEncoder:
     """Encodes the batches of one file, whose dialect the first batch settles."""
 
     def __init__(
-        self, expected: InputFormat, given: Style, notify: Notify, dialect: Dialect | None = None
+        self,
+        expected: InputFormat,
+        given: Style,
+        source: Source | None,
+        dialect: Dialect | None = None,
     ) -> None:
-        self._expected, self._given, self._notify, self._dialect = expected, given, notify, dialect
+        self._expected, self._given, self._source, self._dialect = expected, given, source, dialect
+        self._notify = ignore if source is None else source.options.notify
+        self._shown_index: int | None = None
+
+    def _first_index(self, encoding: MatrixEncoding) -> int:
+        """The first feature's index: the user's, the training file's, or what this one shows."""
+        assert self._source is not None
+        for known in (self._source.options.first_index, encoding.first_index, self._shown_index):
+            if known is not None:
+                return known
+        used = np.unique(np.concatenate([np.unique(b.X.indices) for b in self._source.batches()]))
+        if 0 not in used and used.max(initial=0) < encoding.n_features:
+            raise ValueError(
+                f"The file uses neither index 0 nor {encoding.n_features}, and the model was not "
+                "trained on svmlight. Set `first_index` to 0 or 1."
+            )
+        self._shown_index = 0 if 0 in used else 1
+        return self._shown_index
 
     def encode(self, batch: Batch) -> Iterator[tuple[slice, Matrix]]:
         """Runs of the batch's rows with their features, none of them large."""
         expected, encoding = self._expected, self._expected.encoding
-        size = max(_PIECE_CELLS // encoding.n_features, 256)
+        size = max(_PIECE_CELLS // encoding.n_features, 16)
         if batch.frame is None:
             X = batch.X
             if batch.is_indexed and isinstance(encoding, MatrixEncoding):
-                X = _from_indices(X, encoding, self._notify)
-                size = size if encoding.offset.any() else max(len(batch), 1)  # It stays sparse.
+                X = _from_indices(X, encoding.n_features, self._first_index(encoding), self._notify)
+                size = max(len(batch), 1) if encoding.keeps_sparse else size
         else:
             table = expected.align(batch.frame.to_dict(), batch.has_header)
             self._dialect = self._dialect or expected.dialect_of(
@@ -63,23 +86,15 @@ class BatchEncoder:
                 yield rows, expected.table_features(piece, self._dialect, self._notify)
 
 
-def _from_indices(X: Matrix, encoding: MatrixEncoding, notify: Notify) -> Matrix:
+def _from_indices(X: Matrix, width: int, first: int, notify: Notify) -> Matrix:
     """Place svmlight's features by their own indices, so that a narrower file cannot shift."""
-    first = encoding.first_index
-    if first is None:  # A model from an array: LIBSVM's convention, unless index 0 is used.
-        first = 0 if X[:, :1].nnz else 1
-        notify(
-            f"The model was not trained on svmlight; index {first} is taken as its first feature."
-        )
     if X[:, :first].nnz:
-        raise ValueError(
-            "The file uses index 0, but the training file counted from 1. Renumber it."
-        )
-    if X[:, first + encoding.n_features :].nnz:
+        raise ValueError("The file uses index 0, but features count from 1. Check `first_index`.")
+    if X[:, first + width :].nnz:
         notify(
-            f"Features past index {first + encoding.n_features - 1} were not in the "
+            f"Features past index {first + width - 1} were not in the "
             "training file, and are ignored."
         )
-    X = X[:, first : first + encoding.n_features]
-    X.resize(X.shape[0], encoding.n_features)
+    X = X[:, first : first + width]
+    X.resize(X.shape[0], width)
     return X

@@ -17,13 +17,16 @@ from corelet.io.readers import Source
 from corelet.rows import Block, LocalRows, join
 from corelet.rows.base import MAX_BLOCK_ROWS
 from corelet.rows.disk import Spool
-from corelet.tables.cells import as_text, count_spellings, is_filled
+from corelet.tables.cells import as_text, count_spellings, is_filled, without_final_dots
 from corelet.tables.columns import Dialect, Number
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.vocabulary import UNSEEN, find_column, quote_some, resolve_column
 from corelet.workflows.features import BatchEncoder
 from corelet.workflows.survey import Replay, Survey, label_cells, survey
 from corelet.workflows.workspace import ColumnChoices, Workspace
+
+# Several blocks are in flight at once, so those of wide rows are cut shorter.
+_BLOCK_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) 
     expected, dialect = found.input_format, Dialect()
     if isinstance(expected.encoding, TableEncoding):
         dialect = replace(expected.encoding.dialect, given=workspace.style)
-    encoder = BatchEncoder(expected, workspace.style, workspace.notify, dialect)
+    encoder = BatchEncoder(expected, workspace.style, source, dialect)
 
     def blocks() -> Iterator[Block]:
         start = 0
@@ -62,6 +65,8 @@ def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) 
     room = 0 if workspace.cluster_threads else workspace.memory / 3
     spool, fingerprint = Spool(workspace.scratch / "rows", room), 0
     size = int(np.clip(found.n_rows // 8 + 1, 512, MAX_BLOCK_ROWS))
+    if isinstance(expected.encoding, TableEncoding) or not expected.encoding.keeps_sparse:
+        size = min(size, max(_BLOCK_CELLS // expected.encoding.n_features, 16))
     for block in _reblocked(blocks(), size):
         spool.append(block)
         for array in (block.X.data if sparse.issparse(block.X) else block.X, block.y, block.weight):
@@ -105,10 +110,12 @@ def labelled_blocks(
 ) -> Iterator[Block]:
     """A test file's labelled rows. Labels that training never saw are named, and get ``UNSEEN``."""
     labels, notify = expected.labels, workspace.notify
-    encoder = BatchEncoder(expected, workspace.style, notify)
+    source = workspace.source(path, labels_path, [label], expected)
+    encoder = BatchEncoder(expected, workspace.style, source)
     spellings: Counter[str] = Counter()
-    for batch in workspace.source(path, labels_path, [label], expected).batches():
+    for batch in source.batches():
         cells, batch = _split_label(batch, expected, label)
+        cells = without_final_dots(cells, labels, notify)
         y, labelled, index = (
             labels.codes(cells),
             is_filled(cells),

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from corelet import limits
 from corelet._types import Array, Matrix, ignore
+from corelet.estimators.input_format import InputFormat
 from corelet.io import writers
 from corelet.io.batch import Batch
 from corelet.rows import Block, dense
 from corelet.tables.cells import as_text
-from corelet.tables.columns import Category
-from corelet.tables.encoding import Encoding, MatrixEncoding, TableEncoding
+from corelet.tables.columns import Category, Dialect, Number
+from corelet.tables.encoding import MatrixEncoding, TableEncoding
 from corelet.workflows.loading import TrainingFile
 
 
@@ -25,9 +27,18 @@ class Condensed:
     weights: Array | None
 
 
-def check_destination(path: Path, encoding: Encoding, weighted: bool) -> None:
+def check_destination(path: Path, expected: InputFormat, weighted: bool) -> None:
     """Refuse, before the work, a format that cannot hold the result."""
-    suffix = writers.format_suffix(path)
+    suffix, encoding = writers.format_suffix(path), expected.encoding
+    if path.is_dir() and (
+        isinstance(encoding, TableEncoding) or _matrix_format(path, encoding) != "images"
+    ):
+        raise ValueError(f"Cannot write {path}: it is a folder, and only pictures go in one.")
+    if suffix == ".xlsx":
+        width = (len(expected.names) or encoding.n_features + 1) + weighted
+        limits.require_within(
+            width, writers.SHEET_COLUMNS, "Columns in a sheet", "Write CSV or Parquet."
+        )
     if isinstance(encoding, TableEncoding):
         if suffix in (".npz", ".npy", *writers.SVMLIGHT_SUFFIXES):
             raise ValueError(
@@ -66,8 +77,9 @@ def restore(rows: Block, file: TrainingFile, weighted: bool) -> Condensed:
         elif isinstance(column, Category):
             columns[name] = _like(_with_real(columns[name], real, as_text(cells)), cells)
         else:
-            exact = column.cells(column.read(cells, encoding.dialect, ignore))
-            columns[name] = _like(_with_real(columns[name], real, exact), cells)
+            made = columns[name] if cells.dtype == pl.String else _like(columns[name], cells)
+            exact = _exact(column, cells, encoding.dialect)
+            columns[name] = _like(_with_real(made, real, exact), cells)
     label = expected.label or _fresh_name("label", expected.names)
     columns[label] = pl.Series(label, np.array(expected.labels.levels)[rows.y].tolist(), pl.String)
     if expected.label:
@@ -86,6 +98,34 @@ def restore(rows: Block, file: TrainingFile, weighted: bool) -> Condensed:
     return Condensed(Batch(frame, has_header=True), rows.y, weights)
 
 
+def _exact(column: Number, cells: pl.Series, dialect: Dialect) -> pl.Series:
+    """Real cells in the column's own type, with every digit that they have."""
+    if cells.dtype != pl.String:
+        return cells
+    whole = as_text(cells).cast(pl.Int64, strict=False)
+    values = column.cells(column.read(cells, dialect, ignore))
+    return whole.fill_null(values) if values.dtype == pl.Int64 else values
+
+
+def _in_dialect(frame: pl.DataFrame, file: TrainingFile, separator: str) -> pl.DataFrame:
+    """Numbers as the input's text wrote them: with its decimal mark, and as percents if it had."""
+    encoding, head = file.survey.input_format.encoding, next(iter(file.batches)).frame
+    assert isinstance(encoding, TableEncoding) and head is not None
+
+    def written(cells: pl.Series) -> pl.Series:
+        if not cells.dtype.is_numeric():
+            return cells
+        original = as_text(head.get_column(cells.name, default=pl.Series([""])))
+        is_percent = original.str.ends_with("%").sum() > len(original) / 2
+        text = ((cells * 100).round_sig_figs(14) if is_percent else cells).cast(pl.String)
+        mark = encoding.dialect.of(cells.name).decimal or "."
+        if mark == "," or separator != ",":  # Three decimals could be read as thousands.
+            text = text.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}0")
+        return text.str.replace(".", mark, literal=True) + ("%" if is_percent else "")
+
+    return pl.DataFrame(list(map(written, frame)))
+
+
 def _with_real(made: pl.Series, slots: Array, real: pl.Series) -> pl.Series:
     """The synthetic cells, with the real ones put in their slots."""
     both = pl.concat([made.to_frame(), real.to_frame(made.name)], how="vertical_relaxed")
@@ -101,14 +141,19 @@ def _fresh_name(name: str, taken: tuple[str, ...]) -> str:
 
 
 def _like(cells: pl.Series, original: pl.Series) -> pl.Series:
-    """The cells in the type that a typed file gave the column."""
-    if original.dtype == pl.Boolean:
-        return cells.str.to_lowercase() == "true"
-    is_date = cells.dtype.is_temporal()
-    if original.dtype == pl.String and is_date:
-        return cells.dt.to_string("%F" if cells.dtype == pl.Date else "%F %T")
-    if original.dtype.is_numeric() or (original.dtype.is_temporal() and is_date):
-        return cells.cast(original.dtype, strict=False)
+    """The cells in the type that a typed file gave the column, if that holds them."""
+    kind = original.dtype
+    if cells.dtype == kind:
+        return cells
+    if kind == pl.Boolean:
+        return cells.cast(pl.String).str.to_lowercase().is_in(["true", "1"])
+    if kind == pl.String and cells.dtype.is_temporal():
+        return cells.dt.to_string("%F" if cells.dtype == pl.Date else "%F %T%.f")
+    if kind == pl.Time:
+        return cells.str.to_time(strict=False)
+    if kind.is_numeric() or (kind.is_temporal() and cells.dtype.is_temporal()):
+        cast = cells.cast(kind, strict=False)
+        return cast if cast.count() == cells.count() or cells.dtype == pl.String else cells
     return cells
 
 
@@ -135,7 +180,16 @@ def write_condensed(condensed: Condensed, file: TrainingFile, path: Path) -> Non
     encoding, vocabulary = expected.encoding, expected.labels
     if isinstance(encoding, TableEncoding):
         assert condensed.batch.frame is not None
-        writers.write_table([condensed.batch.frame], path, header=expected.has_header)
+        frame, suffix, separator = (
+            condensed.batch.frame,
+            writers.format_suffix(path),
+            expected.separator,
+        )
+        if separator is None or separator == " " or (separator == "\t" and suffix == ".csv"):
+            separator = ","
+        if expected.separator and suffix not in writers.TYPED_SUFFIXES:
+            frame = _in_dialect(frame, file, "\t" if suffix == ".tsv" else separator)
+        writers.write_table([frame], path, header=expected.has_header, separator=separator)
         return
     X: Matrix = condensed.batch.X
     labels, kind = np.array(vocabulary.levels)[condensed.y].tolist(), _matrix_format(path, encoding)

@@ -63,6 +63,10 @@ def read_split(
         rows = CheckpointedRows(rows, workspace.checkpoint, file.fingerprint)
     whole = Dataset.scan(rows, expected.labels.typed())
     require_two_classes(whole)
+    # A scaled column's variance is at most about 1, unless far cells were left out of its scaling.
+    has_far_cells = choices.scale and whole.columns.variance.max() > policy.INFLATION**2 / 2
+    if has_far_cells:
+        whole = whole.with_bulk(policy.FAR / 4)
     name = "standard input" if str(files.data) == "-" else files.data.resolve().name
     split = Split(name, file, whole, whole, None, "held-out")
 
@@ -78,7 +82,11 @@ def read_split(
     if not len(held):
         return split
     rest = whole.rows.derive(partial(part, held=False), keep=file.in_memory)
-    return replace(split, fitted=Dataset.scan(rest, whole.strata), scored=LocalRows.of([held]))
+    return replace(
+        split,
+        fitted=replace(Dataset.scan(rest, whole.strata), bulk=whole.bulk),
+        scored=LocalRows.of([held]),
+    )
 
 
 def _part(block: Block, chance: Array, seed: int, held: bool) -> Block:

@@ -8,17 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
-from corelet import limits, policy
+from corelet import limits
 from corelet._types import Notify
 from corelet.estimators.input_format import InputFormat
 from corelet.io.batch import Batch
 from corelet.io.readers import Source
-from corelet.rows.dataset import Moments, as_floats, moments
 from corelet.tables.cells import as_text, count_spellings, is_filled
-from corelet.tables.encoding import MatrixEncoding
 from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds, report_merges
+from corelet.tables.matrices import MatrixSample
 from corelet.tables.vocabulary import (
     UNSEEN,
     Vocabulary,
@@ -32,7 +30,7 @@ from corelet.workflows.workspace import ColumnChoices, Workspace
 
 _USUAL_LABELS = ("label", "class", "target", "y")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_PARSED_FORMATS = ("csv", "jsonl", "svmlight", "xlsx", "images")
+_PARSED_FORMATS = ("csv", "json", "jsonl", "arff", "svmlight", "xlsx", "images")
 
 
 class Replay:
@@ -88,7 +86,7 @@ def survey(batches: Iterator[Batch], choices: ColumnChoices, workspace: Workspac
         if first is None:
             first = batch
             study = (
-                _MatrixStudy(first, choices)
+                _MatrixStudy(first, choices, workspace)
                 if first.frame is None
                 else _TableStudy(first, choices, workspace)
             )
@@ -174,7 +172,8 @@ class _TableStudy:
                     used.remove(name)
         if names[-1] in ("weight", "row_weight") and names[-1] in used:
             notify(f"Column {names[-1]!r} is used as a feature. For row weights, use `weight`.")
-        hints = Hints(kinds, choices.scale, self._workspace.style, usual_style(first))
+        row_names = "column_0" if first.has_header and names[1:2] != ["column_1"] else None
+        hints = Hints(kinds, choices.scale, row_names, self._workspace.style, usual_style(first))
         encoding = fit_encoding(sample[used], hints, notify)
         return InputFormat(
             encoding, labels, tuple(names), self.label, first.has_header, first.separator
@@ -187,52 +186,17 @@ class _MatrixStudy:
     label = weight = None
     dropped: tuple[str, ...] = ()
 
-    def __init__(self, first: Batch, choices: ColumnChoices) -> None:
+    def __init__(self, first: Batch, choices: ColumnChoices, workspace: Workspace) -> None:
         if choices.weight or choices.drop or choices.categorical or choices.numeric:
             raise ValueError("`weight`, `drop`, `categorical` and `numeric` apply to tables only.")
-        self._first, self._scale = first, choices.scale
-        self._moments: Moments | None = None
-        self._largest, self._whole = np.zeros(1), True
+        self._sample, self._scale, self._workspace = MatrixSample(), choices.scale, workspace
+        self._shape = first.row_shape
 
     def add(self, batch: Batch, start: int) -> None:
-        if sparse.issparse(batch.X):
-            self._largest = np.pad(
-                self._largest, (0, max(batch.X.shape[1] - len(self._largest), 0))
-            )
-            np.maximum.at(self._largest, batch.X.indices, np.abs(np.nan_to_num(batch.X.data)))
-            self._whole &= bool((batch.X.data == np.rint(batch.X.data)).all())
-        elif batch.X.shape[1] != self._first.X.shape[1]:
-            raise ValueError("The files have different numbers of features.")
-        else:
-            part = moments(as_floats(batch.X), np.ones(len(batch)))
-            self._moments = part if self._moments is None else self._moments.merge(part)
+        self._sample.add(batch.X, start)
 
     def input_format(self, labels: Vocabulary) -> InputFormat:
-        return InputFormat(self._encoding(), labels)
-
-    def _encoding(self) -> MatrixEncoding:
-        first, columns = self._first, self._moments
-        if columns is None:  # Sparse rows are divided by their largest sizes, and stay sparse.
-            first_index = 0 if self._largest[0] or len(self._largest) == 1 else 1
-            largest = self._largest[first_index:]
-            scale = np.where((largest > 0) & self._scale, largest, 1.0)
-            return MatrixEncoding(
-                np.zeros(len(scale)),
-                scale,
-                scale.shape,
-                "int64" if self._whole else "float32",
-                first_index,
-            )
-        shape, spread = first.row_shape or columns.mean.shape, np.sqrt(columns.variance)
-        offset, scale = np.zeros(len(spread)), np.ones(len(spread))
-        is_pixels = len(shape) > 1 or (
-            first.X.dtype == np.uint8 and len(spread) >= policy.LEAST_PIXELS
+        first_index, notify = self._workspace.reading.first_index, self._workspace.notify
+        return InputFormat(
+            self._sample.encoding(self._shape, first_index, self._scale, notify), labels
         )
-        if self._scale and is_pixels:
-            scale *= max(columns.high.max(), -columns.low.min()) or 1
-        elif self._scale:
-            plain = (spread <= 1e-7 * np.abs(columns.mean)) | (
-                (columns.low == 0) & (columns.high == 1)
-            )
-            offset, scale = np.where(plain, 0, columns.mean), np.where(plain, 1, spread)
-        return MatrixEncoding(offset, scale, tuple(shape), first.X.dtype.name)

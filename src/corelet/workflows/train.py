@@ -11,13 +11,18 @@ from corelet import policy
 from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.search import CoresetSearchCV, default_grid
-from corelet.estimators.storage import save
+from corelet.estimators.storage import file_size, save
 from corelet.report.headlines import training_headlines
 from corelet.report.page import Chart, Page
 from corelet.report.scores import NO_FIGURES, accuracy_figures, model_confusion
+from corelet.training.guessing import NO_BETTER_THAN_A_GUESS
 from corelet.workflows.split import Split
 from corelet.workflows.workspace import Workspace
 
+REWEIGHTED_PROBABILITIES = (
+    "With `class_weight` the probabilities are those of equally common classes, so they overstate "
+    "the rare ones."
+)
 _CHARTED_ROWS = 5000
 
 
@@ -50,6 +55,13 @@ def train(
     counts: Array | None = None
     if split.scored is not None:
         counts = np.sum(list(split.scored.map(lambda block: model_confusion(model, block))), axis=0)
+        if (
+            counts.trace() <= counts[:-1].sum(axis=1).max() < counts.sum()
+            and not classifier.class_weight
+        ):
+            workspace.notify(NO_BETTER_THAN_A_GUESS)
+    if classifier.probability and classifier.class_weight:
+        workspace.notify(REWEIGHTED_PROBABILITIES)
     charts: list[Chart] = []
     if draw:
         from corelet.report.charts import training_charts
@@ -82,7 +94,7 @@ def train(
         "classes": expected.labels.levels,
         "n_core": n_core,
         "reduction": data.n_rows / n_core,
-        "model_bytes": output.stat().st_size,
+        "model_bytes": output.stat().st_size if output.is_file() else file_size(model),
         "fit_seconds": seconds,
         "tuned": tuned,
         "certificate": certificate,

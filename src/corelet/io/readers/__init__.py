@@ -1,5 +1,6 @@
 """Read any supported file, folder or standard input as batches of rows."""
 
+import csv
 import re
 import shutil
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote
 
 import fastexcel
 import polars as pl
@@ -15,7 +17,7 @@ import pyarrow as pa
 
 from corelet.io.batch import Batch
 from corelet.io.options import ReadOptions
-from corelet.io.readers import matrices, tables
+from corelet.io.readers import matrices, pictures, tables
 from corelet.io.readers.delimited import read_delimited
 from corelet.io.readers.streams import detect_encoding, open_bytes, read_sample, text_lines
 from corelet.tables.cells import text_series
@@ -24,6 +26,8 @@ from corelet.tables.styles import JUDGED_ROWS
 _READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Batch]]] = {
     "csv": read_delimited,
     "jsonl": tables.read_json_lines,
+    "json": tables.read_json_array,
+    "arff": tables.read_arff,
     "parquet": tables.read_parquet,
     "xlsx": tables.read_workbook,
     "svmlight": matrices.read_svmlight,
@@ -37,8 +41,11 @@ _LIBRARY_ERRORS = (
     fastexcel.FastExcelError,
     zipfile.BadZipFile,
     EOFError,
+    csv.Error,
+    pl.exceptions.PanicException,
 )
-_SVMLIGHT_LINE = re.compile(r"([^\s:,;]+[ \t]+)?(qid:\d+[ \t]+)?(\d+:[^\s:,;]+[ \t]*)+")
+_SVMLIGHT_LINE = re.compile(r"([^\s:;]+[ \t]+)?(qid:\d+[ \t]+)?(\d+:[^\s:,;]++[ \t]*)+")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def detect_format(path: Path) -> str:
@@ -56,15 +63,17 @@ def detect_format(path: Path) -> str:
     lines = [
         line for line in (line.split("#")[0].strip() for line in text.splitlines()[:50]) if line
     ]
-    if re.match(r'\s*\{\s*"', text):
-        return "jsonl"
+    if found := re.match(r'(?i)(?:\s*(?:#|//|%).*\n)*+\s*(\{\s*"|\[\s*\{|@relation)', text):
+        return {"{": "jsonl", "[": "json", "@": "arff"}[found[1][0]]
     # A row of zeros is a label alone.
     full = [
         line[:200].rsplit(maxsplit=1)[0] if len(line) > 200 else line
         for line in lines
         if re.search(r"[\s:,;]", line)
     ]
-    return "svmlight" if full and all(map(_SVMLIGHT_LINE.fullmatch, full[:-1] or full)) else "csv"
+    # A header is no line of svmlight, so a table with a column of times stays a table.
+    fits = [bool(_SVMLIGHT_LINE.fullmatch(line)) for line in full[:-1] or full]
+    return "svmlight" if fits and fits[0] and sum(fits) > 0.8 * len(fits) else "csv"
 
 
 class Source:
@@ -75,11 +84,11 @@ class Source:
         if str(path) != "-" and not path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
         self.files = _files_under(path) if path.is_dir() else [self._seekable(path)]
-        pictures = [file for file in self.files if file.suffix.lower() in matrices.IMAGE_SUFFIXES]
-        if path.is_dir() and len(pictures) > len(self.files) / 2:
-            if n_others := len(self.files) - len(pictures):
+        images = [file for file in self.files if file.suffix.lower() in pictures.IMAGE_SUFFIXES]
+        if path.is_dir() and len(images) > len(self.files) / 2:
+            if n_others := len(self.files) - len(images):
                 options.notify(f"Skipped {n_others} file(s) in {path} that are not pictures.")
-            self.files, self.format = pictures, "images"
+            self.files, self.format = images, "images"
             return
         self.files = [file for file in self.files if file.stat().st_size]
         if not self.files:
@@ -111,12 +120,30 @@ class Source:
         """Every row, in order. A table's first batch has enough rows to judge its style on."""
         batches = _with_full_head(batch for batch in self._raw_batches() if len(batch))
         yield from (
-            batches if self.options.labels is None else _with_labels(batches, self.options.labels)
+            batches
+            if self.options.labels is None
+            else self._with_labels(batches, self.options.labels)
         )
+
+    def _with_labels(self, batches: Iterator[Batch], path: Path) -> Iterator[Batch]:
+        labels, start = _read_labels(path), 0
+        # A header is told from a label by the count, which takes a pass, so only if in doubt.
+        is_lone = len(labels) > 1 and labels[0] not in labels[1:]
+        if is_lone and sum(map(len, self._raw_batches())) == len(labels) - 1:
+            self.options.notify(f"The first line of {path.name}, {labels[0]!r}, is its header.")
+            labels = labels[1:]
+        for batch in batches:
+            if start + len(batch) <= len(labels):
+                yield replace(batch, labels=labels[start : start + len(batch)])
+            start += len(batch)
+        if start != len(labels):
+            raise ValueError(
+                f"There are {start:,} rows, but {path.name} has {len(labels):,} labels."
+            )
 
     def _raw_batches(self) -> Iterator[Batch]:
         if self.format == "images":
-            yield from matrices.read_images(self.path, self.files, self.options)
+            yield from pictures.read_images(self.path, self.files, self.options)
             return
         options, first = self.options, None
         for file in self.files:
@@ -148,7 +175,7 @@ def _with_full_head(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 def _files_under(folder: Path) -> list[Path]:
     def is_data(file: Path) -> bool:
-        marked = file.name.startswith("_") and file.suffix.lower() not in matrices.IMAGE_SUFFIXES
+        marked = file.name.startswith("_") and file.suffix.lower() not in pictures.IMAGE_SUFFIXES
         hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
         return (
             file.is_file()
@@ -171,7 +198,11 @@ def _with_partitions(batch: Batch, file: Path, root: Path) -> Batch:
         return batch
     pairs = (part.split("=", 1) for part in file.relative_to(root).parts[:-1] if "=" in part)
     return replace(
-        batch, frame=batch.frame.with_columns(pl.lit(value).alias(key) for key, value in pairs)
+        batch,
+        frame=batch.frame.with_columns(
+            pl.lit(None if value == _HIVE_NULL else unquote(value), pl.String).alias(unquote(key))
+            for key, value in pairs
+        ),
     )
 
 
@@ -191,16 +222,13 @@ def _like_first(batch: Batch, first: Batch, source: Source) -> Batch:
     return replace(batch, frame=frame, has_header=first.has_header)
 
 
-def _with_labels(batches: Iterator[Batch], path: Path) -> Iterator[Batch]:
+def _read_labels(path: Path) -> pl.Series:
+    """An array, or one label a line. pandas may have put its index before each."""
     kind = detect_format(path)
     if kind in ("idx", "npy"):
-        labels = text_series(matrices.load_idx(path) if kind == "idx" else matrices.load_npy(path))
-    else:
-        labels = pl.Series("".join(text_lines(path, ReadOptions())).rstrip("\n").split("\n"))
-    start = 0
-    for batch in batches:
-        if start + len(batch) <= len(labels):
-            yield replace(batch, labels=labels[start : start + len(batch)])
-        start += len(batch)
-    if start != len(labels):
-        raise ValueError(f"There are {start:,} rows, but {path.name} has {len(labels):,} labels.")
+        return text_series(matrices.load_idx(path) if kind == "idx" else matrices.load_npy(path))
+    lines = "".join(text_lines(path, ReadOptions())).rstrip("\n").split("\n")
+    labels = pl.Series(lines, dtype=pl.String)
+    if lines[0].startswith((",", '"",')):
+        labels = labels.str.replace("^[^,]*,", "")
+    return labels.str.replace(r'^"(.*)"$', "${1}")

@@ -13,11 +13,11 @@ from corelet import limits
 from corelet._types import Notify
 from corelet.io.batch import BATCH_CELLS, Batch
 from corelet.io.options import ReadOptions
-from corelet.io.readers.layout import find_layout, unguard, usual_width, without_empty_rows
+from corelet.io.readers.layout import Layout, find_layout, unguard, usual_width
 from corelet.io.readers.streams import text_lines
 
 _SEPARATORS = "\t;,| "
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 2_000_000
 
 
 def _reader(lines: Iterable[str], separator: str, head: list[str]) -> Any:
@@ -25,8 +25,17 @@ def _reader(lines: Iterable[str], separator: str, head: list[str]) -> Any:
     stray = re.compile(r'(^|\t)"(?:[^"\t\n]|"")*"[^"\t\n]')
     is_quoted = separator != "\t" or not any(map(stray.search, head))
     quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-    lines = (line.strip(" \n") + "\n" for line in lines) if separator == " " else lines
+    if separator == " ":
+        lines = (line.strip(" \n") + "\n" for line in lines)
+    elif separator == "\t" and _is_aligned(head):
+        lines = (re.sub(r"\t+", "\t", line.strip("\t\n")) + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
+
+
+def _is_aligned(head: list[str]) -> bool:
+    """Whether tabs only line the cells up: their number varies, and that of the cells does not."""
+    rows = [line.rstrip("\n").split("\t") for line in head if "\t" in line]
+    return len(set(map(len, rows))) > 1 and len({len(row) - row.count("") for row in rows}) == 1
 
 
 def _guess_separator(head: list[str]) -> str:
@@ -48,6 +57,10 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Batch]:
     earlier_limit = csv.field_size_limit(limits.MAX_LINE_BYTES)
     try:
         yield from _read(text_lines(path, options), options)
+    except csv.Error as error:
+        raise ValueError(
+            f"A quotation mark is never closed, or a cell is too long: {error}."
+        ) from error
     finally:
         csv.field_size_limit(earlier_limit)
 
@@ -59,21 +72,30 @@ def _read(lines: Iterator[str], options: ReadOptions) -> Iterator[Batch]:
     # Excel's way to name the separator.
     if declared := re.fullmatch(r'"?sep=(.)"?\n', "".join(head[:1])):
         head, separator = head[1:], separator or declared[1]
-    separator = separator or _guess_separator(head)
-    layout = find_layout(list(islice(_reader(head, separator, head), _SAMPLE_ROWS)), options)
-    reader, width = _reader(chain(head, lines), separator, head), len(layout.names)
-    rows = _full_rows(reader, layout.n_skipped, width, bool(declared), options.notify)
+    # Very long lines are judged on fewer of them.
+    judged = head[: max(_SAMPLE_CHARACTERS * len(head) // max(sum(map(len, head)), 1), 30)]
+    separator = separator or _guess_separator(judged)
+    layout = find_layout(list(islice(_reader(judged, separator, head), _SAMPLE_ROWS)), options)
+    width = len(layout.names)
+    rows = _full_rows(chain(head, lines), separator, head, layout, bool(declared), options.notify)
     while cells := list(chain.from_iterable(islice(rows, BATCH_CELLS // 4 // width + 1))):
         flat = unguard(pl.Series(cells, dtype=pl.String)).reshape((-1, width))
         frame = flat.arr.to_struct(layout.names).struct.unnest()
-        yield Batch(layout.trim(without_empty_rows(frame, options)), layout.has_header, separator)
+        yield Batch(layout.trim(frame, options), layout.has_header, separator)
 
 
 def _full_rows(
-    reader: Any, n_skipped: int, width: int, n_above: int, notify: Notify
+    lines: Iterator[str],
+    separator: str,
+    head: list[str],
+    layout: Layout,
+    n_above: int,
+    notify: Notify,
 ) -> Iterator[list[str]]:
     """The rows of the table's width. Any other is blank, a note, or an error."""
-    separator = reader.dialect.delimiter
+    record: list[str] = []  # The lines of the row that is being read.
+    remembered = (record.append(line) or line for line in lines)  # type: ignore[func-returns-value]
+    reader, width = _reader(remembered, separator, head), len(layout.names)
     # A note is marked as a comment, or else is one cell that stands after the table.
     notes: list[tuple[int, list[str]]] = []
 
@@ -86,7 +108,14 @@ def _full_rows(
     def skip(line: int, row: list[str]) -> None:
         notify(f"Skipped line {line}, which is not a row of the table: {row[0][:40]!r}.")
 
-    for row in islice(reader, n_skipped, None):
+    for number, row in enumerate(reader):
+        if len(record) > 1:
+            _require_closed_quotes(record, separator, width, n_above + reader.line_num)
+        record.clear()
+        if number < layout.n_skipped:
+            continue
+        if separator == "\t" and len(row) > width == len(row) - row.count(""):
+            row = [cell for cell in row if cell]
         if len(row) == width:
             if notes:
                 raise misfit(*notes[0])
@@ -100,3 +129,17 @@ def _full_rows(
                 raise misfit(n_above + reader.line_num, row)
     for note in notes:
         skip(*note)
+
+
+def _require_closed_quotes(record: list[str], separator: str, width: int, last_line: int) -> None:
+    """Refuse a row of several lines that is really several rows, joined by a stray quote."""
+    cell = rf' *"(?:[^"]|"")*" *|(?! *")[^{re.escape(separator)}\n]*'
+    is_valid = re.fullmatch(rf"(?>{cell})(?:{re.escape(separator)}(?>{cell}))*\n?", "".join(record))
+    looks_like_rows = width > 1 and all(line.count(separator) == width - 1 for line in record)
+    if not is_valid or (looks_like_rows and len(record) * width > 6):
+        raise ValueError(
+            f"Line {last_line - len(record) + 1} opens a quotation mark that it does not close, "
+            "which "
+            f"would swallow the next {len(record) - 1:,} line(s): {record[0].strip()[:60]!r}. "
+            "Mend it."
+        )

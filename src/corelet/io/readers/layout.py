@@ -24,12 +24,29 @@ class Layout:
 
     n_skipped: int
     names: list[str]
-    has_header: bool
+    # The header rows as they stand, which come again where files were joined.
+    headers: list[list[str]]
     # Whether every row ends with a separator, which makes a last column of nothing.
     is_padded: bool
 
-    def trim(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The table without that last column."""
+    @property
+    def has_header(self) -> bool:
+        """Whether the columns came with names."""
+        return bool(self.headers)
+
+    def trim(self, frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+        """The table without that last column, empty rows, and repeats of the header."""
+        frame = _without_empty_rows(frame, options)
+        for header in self.headers if frame.width > 1 else ():
+            # The first cell may have gained a byte order mark.
+            pairs = list(zip(self.names[::-1], header[::-1], strict=False))[: frame.width - 1][:5]
+            is_header = pl.all_horizontal(pl.col(name) == cell for name, cell in pairs)
+            first_cell = frame[self.names[0]].str.strip_chars_start("\ufeff").str.strip_chars('"')
+            expected = header[0] if len(header) == frame.width else ""
+            repeats = frame.select(is_header).to_series() & (first_cell == expected)
+            if repeats.any():
+                options.notify(f"Skipped {repeats.sum():,} row(s) that repeat the header.")
+                frame = frame.filter(~repeats)
         if not self.is_padded:
             return frame
         if (frame[self.names[-1]].str.strip_chars() != "").any():
@@ -76,9 +93,42 @@ def find_layout(rows: list[list[str]], options: ReadOptions) -> Layout:
     has_header = (
         _is_header(first[:width], body, options) if options.header is None else options.header
     )
+    n_headers = int(has_header)
+    if has_header and options.skip_rows is None and _is_second_header(rows[start + 1 :], width):
+        first, body, n_headers = _better_header(first, body[0], options), body[1:], 2
+        options.notify(
+            f"The table has two header rows; the names are taken from {first[:3]}. "
+            "Use `skip_rows` if that is wrong."
+        )
     names = _unique_names(first[:width] if has_header else [""] * width)
     is_padded = width > 1 and len(body) > 1 and not any(row[-1].strip() for row in [first, *body])
-    return Layout(start + has_header, names, has_header, is_padded)
+    headers = [rows[start + at] for at in range(n_headers)]
+    return Layout(start + n_headers, names, headers, is_padded)
+
+
+def _is_second_header(rows: list[list[str]], width: int) -> bool:
+    """Whether the first row has a word above every column of values, and nothing of the others."""
+    body = [row[:_JUDGED_COLUMNS] for row in rows if len(row) == width]
+    if len(body) < 6 or len(rows[0]) != width:
+        return False
+    grid = [cell.strip() for row in body for cell in row]
+    is_value = _is_value(grid).to_numpy().reshape(len(body), -1)
+    present = ~is_gap(pl.Series(grid, dtype=pl.String)).to_numpy().reshape(len(body), -1)
+    numeric = is_value[1:].sum(axis=0) > present[1:].sum(axis=0) / 2
+    recurs = any(cell and cell in others for cell, *others in zip(*body, strict=True))
+    n_words = int((numeric & present[0]).sum())
+    return n_words >= max(2, numeric.sum() / 2) and not is_value[0].any() and not recurs
+
+
+def _better_header(first: list[str], second: list[str], options: ReadOptions) -> list[str]:
+    """The row with more of the expected names, or else with more different ones."""
+    known = set(map(fold_name, options.known_names))
+
+    def merit(row: list[str]) -> tuple[int, int]:
+        names = set(map(fold_name, row)) - {""}
+        return len(names & known), len(names)
+
+    return max(first, second, key=merit)
 
 
 def _header_follows(rows: list[list[str]], width: int, options: ReadOptions) -> bool:
@@ -147,15 +197,18 @@ def _unique_names(header: list[str]) -> list[str]:
 
 def unguard(cells: pl.Series) -> pl.Series:
     """Remove the apostrophe that keeps a spreadsheet from running a cell as a formula."""
-    return cells.str.replace(rf"^'('*{FORMULA_START})", "${1}")
+    # One that closes at the end of the cell is a quotation mark.
+    return cells.str.replace(rf"(?s)^'('*{FORMULA_START}(?:.*[^'])?)$", "${1}")
 
 
-def without_empty_rows(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+def _without_empty_rows(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     """The rows that hold anything."""
     blank = pl.all().str.strip_chars().fill_null("") == ""
     if not frame.select(frame.columns[0]).select(blank).to_series().any():
         return frame
     filled = frame.filter(~pl.all_horizontal(blank))
     if filled.height < frame.height:
-        options.notify("Rows whose cells are all empty are skipped.")
+        options.notify(
+            f"Skipped {frame.height - filled.height:,} row(s) whose cells are all empty."
+        )
     return filled

@@ -1,16 +1,14 @@
-"""Files of plain numbers: svmlight, NumPy arrays, IDX, and folders of images."""
+"""Files of plain numbers: svmlight, NumPy arrays and IDX."""
 
 import io
 import math
 import struct
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from corelet import limits
@@ -21,30 +19,51 @@ from corelet.io.readers.streams import open_bytes, text_chunks
 from corelet.tables.cells import text_series
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-# Larger pictures are shrunk to this many pixels a side.
-_MAX_SIDE = 64
 
 
 def read_svmlight(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """Column ``j`` of a batch holds index ``j``, and labels stay as they are written."""
+    n_before = 0
     for chunk in text_chunks(path, options):
         lines = pl.Series(chunk, dtype=pl.String).str.replace(r"#.*", "").str.strip_chars()
-        lines = lines.filter(lines != "")
-        if not len(lines):
-            continue
-        labels = lines.str.extract(r"^([^\s:]+)(?:\s|$)")
-        features = "0 " + lines.str.replace(r"^[^\s:]+(\s|$)", "")
+        filled = lines.filter(lines != "")
+        if len(filled):
+            labels = filled.str.extract(r"^([^\s:]+)(?:\s|$)")
+            features = "0 " + filled.str.replace(r"^[^\s:]+(\s|$)", "")
+            try:
+                X = load_svmlight_file(io.BytesIO("\n".join(features).encode()), zero_based=True)[0]
+                if (
+                    X.shape[1] > limits.MAX_SVMLIGHT_INDEX + 1
+                    or not np.isfinite(X.data).all()
+                    or labels.str.contains(",").any()
+                ):
+                    raise ValueError("a value is out of bounds")
+            except (OverflowError, ValueError) as error:
+                for number, line in enumerate(lines, n_before + 1):
+                    if fault := _svmlight_fault(line.split()):
+                        raise ValueError(f"Line {number} {fault}.") from error
+                raise ValueError(f"{path.name} is not valid svmlight: {error}") from error
+            yield Batch(X=X, labels=labels, is_indexed=True)
+        n_before += len(lines)
+
+
+def _svmlight_fault(words: list[str]) -> str | None:
+    """What is wrong with a line, which the library's own errors do not say."""
+    if words and ":" not in words[0] and "," in (label := words.pop(0)):
+        return f"has several labels, {label!r}, and corelet predicts one class a row"
+    last = -1
+    for word in (word for word in words if not word.startswith("qid:")):
         try:
-            X = load_svmlight_file(io.BytesIO("\n".join(features).encode()), zero_based=True)[0]
-        except OverflowError:
-            X = sparse.csr_matrix((0, 2**31))
-        except ValueError as error:
-            raise ValueError(f"{path.name} is not valid svmlight: {error}") from error
-        limits.require_within(
-            X.shape[1] - 1, limits.MAX_SVMLIGHT_INDEX, "The largest svmlight index"
-        )
-        yield Batch(X=X, labels=labels, is_indexed=True)
+            index, value = int(word.partition(":")[0]), float(word.partition(":")[2])
+        except ValueError:
+            return f"has {word[:40]!r}, which is not an index and a number"
+        if index > limits.MAX_SVMLIGHT_INDEX:
+            largest = limits.MAX_SVMLIGHT_INDEX
+            return f"has the index {index:,}; the largest svmlight index is {largest:,}"
+        if index <= last or not math.isfinite(value):
+            return f"has {word[:40]!r}; indices must rise from 0 or more, and values be finite"
+        last = index
+    return None
 
 
 def array_batches(X: Array, y: Array | None = None) -> Iterator[Batch]:
@@ -77,7 +96,10 @@ def read_npz(path: Path, options: ReadOptions) -> Iterator[Batch]:
 
 
 def load_npy(path: Path) -> Array:
-    """The array, mapped and not read."""
+    """The array, mapped and not read unless it is compressed."""
+    with open_bytes(path) as stream:
+        if not stream.seekable():
+            return np.asarray(np.load(io.BytesIO(stream.read()), allow_pickle=False))
     return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
@@ -95,47 +117,3 @@ def load_idx(path: Path) -> Array:
             f"{path.name} is damaged or cut short: its header promises {size:,} bytes."
         )
     return np.frombuffer(data, dtype).reshape(shape)
-
-
-def read_images(folder: Path, files: list[Path], options: ReadOptions) -> Iterator[Batch]:
-    """Pictures of one size and mode, each labelled with the name of its subfolder."""
-    from PIL import Image, ImageOps
-
-    def opened(file: Path) -> Image.Image:
-        try:
-            with Image.open(file) as picture:
-                if picture.mode.startswith("I"):  # Converting 16 bits would clip, not scale.
-                    return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-                return ImageOps.exif_transpose(picture).convert(
-                    "L" if picture.mode in ("1", "L", "LA") else "RGB"
-                )
-        except (OSError, Image.DecompressionBombError) as error:
-            raise ValueError(f"{file} cannot be read as a picture: {error}") from error
-
-    shape = options.row_shape
-    if shape is None:
-        probes = [opened(file) for file in files[:: -(-len(files) // 50)]]
-        sizes = [picture.size for picture in probes]
-        width, height = max(sorted(set(sizes)), key=sizes.count)
-        shrink = min(1, _MAX_SIDE / max(width, height))
-        shape = (max(round(height * shrink), 1), max(round(width * shrink), 1))
-        shape += (3,) if any(picture.mode == "RGB" for picture in probes) else ()
-    size = max(BATCH_CELLS // math.prod(shape), 1)
-    for start in range(0, len(files), size):
-        names = [file.relative_to(folder) for file in files[start : start + size]]
-        pictures = [
-            opened(folder / name).convert("RGB" if shape[2:] == (3,) else "L") for name in names
-        ]
-        if any(picture.size != (shape[1], shape[0]) for picture in pictures):
-            options.notify(f"Pictures are resized to {shape[1]} × {shape[0]}.")
-        pixels = np.array(
-            [np.asarray(picture.resize((shape[1], shape[0]))) for picture in pictures]
-        )
-        labels = pl.Series(
-            [name.parts[0] if name.parts[1:] else None for name in names], dtype=pl.String
-        )
-        yield replace(
-            next(array_batches(pixels)),
-            labels=labels,
-            files=pl.Series([name.as_posix() for name in names]),
-        )

@@ -111,7 +111,7 @@ def text_lines(path: Path, options: ReadOptions) -> Iterator[str]:
         raise ValueError(f"{path.name} is not {encoding} text. Name its `encoding`.") from error
 
 
-def text_chunks(path: Path, options: ReadOptions, size: int = 8 << 20) -> Iterator[list[str]]:
+def text_chunks(path: Path, options: ReadOptions, size: int = 4 << 20) -> Iterator[list[str]]:
     """The lines, in runs of about ``size`` characters."""
     chunk, length = [], 0
     for line in text_lines(path, options):
