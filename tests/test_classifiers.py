@@ -242,7 +242,7 @@ def test_an_interrupted_fit_keeps_the_last_model(monkeypatch):
         ({"n_core": 5, "diameter": 1.0}, "not both"),
         ({"diameter": 1.0, "refine": True}, "coverage"),
         ({"class_weight": {7: 1}}, "class_weight names"),
-        ({"n_core": 5000, "max_memory": "100MB"}, r"would need about 1\.6 GB"),
+        ({"n_core": 5000, "max_memory": "100MB"}, r"would need about 1\.61 GB"),
         ({"n_core": 6000, "max_memory": "100MB"}, "exact machine on 6,000 rows"),
         (
             {"diameter": 1e-3, "max_memory": "10MB"},

@@ -18,7 +18,7 @@ LAYERS = [
     {"cli"},
     {"workflows"},
     {"report", "experiments"},
-    {"export"},
+    {"exports"},
     {"io"},
     {"estimators"},
     {"theory"},
@@ -78,7 +78,9 @@ def test_links_lead_somewhere(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
-@pytest.mark.parametrize("name", sorted(set(corelet.__all__) - {"EncodedModel", "load", "save"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(corelet.__all__) - {"EncodedModel", "export", "load", "save"})
+)
 def test_docstring_examples_run(name):
     test = doctest.DocTestParser().get_doctest(getattr(corelet, name).__doc__, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(test)

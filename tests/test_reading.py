@@ -42,7 +42,9 @@ def read(folder, content, label="plan", decimal=None, day_first=None, **options)
     notices = []
     reading = ReadOptions(notify=notices.append, **options)
     workspace = Workspace(scratch, 10**9, reading, Style(decimal, day_first))
-    file = load_training(workspace.source(scratch / "data"), ColumnChoices(label), workspace)
+    file = load_training(
+        workspace.source(scratch / "data", None, [label]), ColumnChoices(label), workspace
+    )
     return file.rows.collect(), file.survey, notices
 
 

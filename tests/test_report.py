@@ -23,6 +23,7 @@ def browser():
     ("command", "shown"),
     [
         ("train customers.csv --label plan -o m.corelet --duality-gap", "duality: lower bound"),
+        ("train customers.csv --label plan -o m.corelet --threshold f1", "Calibration"),
         ("condense customers.csv --label plan --per-class 3 --for svc -o small.csv", "Random rows"),
         ("condense digits.npz --method matching --for knn -o small.npz", "regime"),
     ],
@@ -41,7 +42,10 @@ def test_reports_show_their_charts_and_run_nothing(browser, cli, customers, comm
     text = page.inner_text("body")
     assert f"{accuracy:.2%}" in text
     assert shown in text
+    assert ("Certificate" in text) == ("duality" in command or "matching" in command)
+    assert ("Boosting" in text) == command.startswith("train")
     assert (MARKUP[:28] in text) == ("customers" in command)
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+    drawn = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
+    assert len(drawn) >= 5 and all(drawn)
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert [scheme for scheme in requests if scheme != "data"] == ["file"]

@@ -241,7 +241,8 @@ def test_dask_rows_keep_their_labels_through_a_reordering(client, scheduler, how
     labels = pd.DataFrame(
         {"key": range(4000), "y": pd.array(X[:4000, 0] > X[:, 0].mean(), "Int64")}
     )
-    with dask.config.set(scheduler=scheduler or client):
+    shuffle = {"dataframe.shuffle.method": "disk" if scheduler else "p2p"}
+    with dask.config.set(shuffle, scheduler=scheduler or client):
         table = left.merge(dd.from_pandas(labels.sample(frac=1, random_state=0), npartitions=5))
         table = table.shuffle("x") if how == "shuffle" else table
         model = CoresetSVC(C=100, n_core=10, random_state=0).fit(table[["x"]], table.y)

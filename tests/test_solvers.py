@@ -133,8 +133,14 @@ def test_csvrg_equals_a_plain_loop(loss, random_snapshot, radius, memory):
         rbf(points, points, 0.3),
         cdist(X, points).argmin(axis=1),
     )
-    expected = plain_csvrg(K_rows, K_core, cell, 2 * y - 1, loss, 8.0, 0.02, radius, epochs)
-    np.testing.assert_allclose(solution.coef[0, :-1], expected, atol=1e-9)
+    sign = 2 * y - 1
+    path = [
+        plain_csvrg(K_rows, K_core, cell, sign, loss, 8.0, 0.02, radius, epochs[:n])
+        for n in range(3)
+    ]
+    values = [s @ K_core @ s / 2 + 0.1 * LOSSES[loss](sign * (K_rows @ s)).sum() for s in path]
+    np.testing.assert_allclose(solution.objectives, values[1:], 1e-9)
+    np.testing.assert_allclose(solution.coef[0, :-1], path[np.argmin(values)], atol=1e-9)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -6,25 +6,34 @@ from typing import TYPE_CHECKING, Any
 from corelet._compat import register_former_modules
 
 if TYPE_CHECKING:
+    from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
     from corelet.estimators.classifiers import CoresetODM, CoresetSVC
     from corelet.estimators.condenser import Condenser
     from corelet.estimators.encoded import EncodedModel
     from corelet.estimators.matching import GradientMatching
+    from corelet.estimators.one_class import CoresetOneClassSVM
     from corelet.estimators.search import CoresetSearchCV
     from corelet.estimators.storage import load, save
+    from corelet.estimators.svr import CoresetSVR
     from corelet.estimators.table_encoder import TableEncoder
     from corelet.experiments.additive import AdditiveModel
+    from corelet.exports import export
 
 __version__ = "0.1.0"
 __all__ = [
     "AdditiveModel",
     "Condenser",
+    "CoresetClassifier",
     "CoresetODM",
+    "CoresetOneClassSVM",
+    "CoresetRegressor",
     "CoresetSVC",
+    "CoresetSVR",
     "CoresetSearchCV",
     "EncodedModel",
     "GradientMatching",
     "TableEncoder",
+    "export",
     "load",
     "save",
 ]
@@ -33,8 +42,13 @@ __all__ = [
 _HOMES = {
     "AdditiveModel": "experiments.additive",
     "Condenser": "estimators.condenser",
+    "CoresetClassifier": "estimators.automatic",
+    "CoresetRegressor": "estimators.automatic",
+    "export": "exports",
     "CoresetODM": "estimators.classifiers",
+    "CoresetOneClassSVM": "estimators.one_class",
     "CoresetSVC": "estimators.classifiers",
+    "CoresetSVR": "estimators.svr",
     "CoresetSearchCV": "estimators.search",
     "EncodedModel": "estimators.encoded",
     "GradientMatching": "estimators.matching",

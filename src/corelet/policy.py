@@ -32,14 +32,81 @@ FIRST_AUTO_SIZE = 64
 MAX_HELD_OUT = 10_000
 # The margin over which a held-out row turns from right to wrong; soft errors are less noisy.
 SOFTNESS = 0.1
-# A doubling pays if it cuts the held-out error by 0.3 points, or by a quarter.
-LEAST_GAIN, LEAST_SHARE = 0.003, 0.25
-# A doubling's cost grows with the size. The next is the last unless the gain keeps up.
-GAIN_PER_POINT = 0.007 / 1024
-# It is also the last if one more would pass this share of the rows, where exact solvers catch up.
-MAX_POINT_SHARE = 0.2
-# Below this size stages are cheap, so the last two doublings are judged together.
-PATIENT_SIZE = 1024
+# A doubling gains about this share of what the last one did: a half if the excess error falls as
+# one over the points, and more in practice.
+NEXT_GAIN = 0.6
+# It pays if it cuts the held-out error by a quarter of a point, or by a fifth.
+LEAST_GAIN, LEAST_SHARE = 0.0025, 0.2
+# From this size on a doubling is dear, so one that is expected to be the last is not judged.
+PATIENT_SIZE = 512
+# The one-class machine has no held-out error to grow by. Its boundary is simple.
+NOVELTY_POINTS = 512
+
+# Wide rows --------------------------------------------------------------------------------------
+
+# From this width on, products with the rows cost more than the solver does.
+WIDE = 200
+# Core points lie in the subspace that holds this share of the variance, found on so many rows.
+SUBSPACE_SHARE, SUBSPACE_ROWS = 0.95, 3000
+# Past this width, finding the subspace costs more than it saves.
+MAX_SUBSPACE_WIDTH = 2000
+
+# Splitting --------------------------------------------------------------------------------------
+
+# The most rows in one Gram matrix: 1.6 GB in float32.
+MAX_GRAM_ROWS = 20_000
+# The exact machine takes over from a core set that would pass this share of so few rows.
+EXACT_SHARE = 1 / 16
+# Parts stop at this violation of their optimality conditions, under which no accuracy moves. One
+# that needs more sweeps, of 10 steps a row, is solved on a core set.
+PART_TOL, PART_SWEEPS = 0.03, 5
+# A cell's Gram matrix stays in the processor's cache, and its cost for each row is constant.
+CELL_ROWS = 700
+# A cell learns from this many times its own rows, so that its border has neighbours.
+CELL_WIDENING = 1.2
+# Where classes are many and small, most lie on a border, so cells overlap much more.
+MANY_CLASSES_WIDENING = 3.5
+# Past this many rows a cell is cheaper on a core set.
+MAX_EXACT_CELL = 6000
+# split="auto" first grows a core set this large, and then tries this many cells against it.
+TRIAL_POINTS, TRIAL_CELLS = 256, 12
+# The points of the machine that screens rows for pairs, and the margin under which it keeps them.
+SCREEN_POINTS, SCREEN_MARGIN = 256, 0.85
+# The random rows that join each pair's doubtful ones.
+PAIR_ANCHORS = 800
+# A pair is done when its next most doubtful rows would add no more than this share to its support.
+VIOLATOR_SHARE = 0.4
+# Past this many classes there are too many pairs, and too many heads for a shared core set.
+MAX_PAIRED_CLASSES = 50
+# On a cluster or with a checkpoint, parts go in about this many groups.
+PART_GROUPS = 16
+
+# The automatic models ---------------------------------------------------------------------------
+
+# Choices are made on a sample this large, of which this share, and at most so many, are held out.
+AUTO_ROWS, AUTO_HELD_SHARE, AUTO_HELD_ROWS = 100_000, 0.12, 6000
+# Up to this many rows every choice is cross-validated, since one held-out part is too noisy.
+SMALL_TABLE_ROWS = 3000
+# A larger model must gain this many standard errors, and this share of the loss, to be taken.
+AUTO_DEVIATIONS, AUTO_LEAST_GAIN = 1.0, 0.003
+# Under a user's scorer, whose noise is unknown, it must gain this share of the score.
+AUTO_LEAST_MERIT = 0.001
+# A map is learned with so many points, this rank at most, and for so many steps or epochs.
+MAP_POINTS, MAP_RANK, MAP_STEPS, MAP_EPOCHS = 128, 48, 2500, 100
+# Under a size limit it may have more points and less rank, beside the archive's own bytes.
+MAX_MAP_POINTS, SMALL_MAP_RANK, MAP_OVERHEAD_BYTES = 768, 24, 1700
+# Ridge costs the cube of a cell's rows, and gains from neighbours more than a hinge does.
+RIDGE_CELL_ROWS, RIDGE_WIDENING, MAX_RIDGE_ROWS, RIDGE_TRIAL_CELLS = 600, 2.0, 3500, 8
+# A machine on patches takes about this many bytes for each picture that it learns from.
+PATCH_ROOM = 1000
+# Text is hashed into this many features for its words, and as many for its characters.
+TEXT_FEATURES = 1 << 15
+# An array is standardised if a column lies this many deviations from 0, which float32 would blur.
+FAR_OFFSET = 1000
+# A column with at least this many gaps gets a feature that marks them.
+LEAST_GAPS = 5
+# Past this many features an encoding for the automatic models gives sparse rows.
+SPARSE_FEATURES = 1000
 
 # Warnings ---------------------------------------------------------------------------------------
 
@@ -67,6 +134,15 @@ TUNING_ROWS, TUNING_SCORED_ROWS = 60_000, 5000
 # Likewise for calibration, whose one number needs fewer.
 CALIBRATION_ROWS, CALIBRATION_SCORED_ROWS = 50_000, 3000
 
+# Intervals come from this share of the rows, and from no more than so many.
+INTERVAL_SHARE, INTERVAL_ROWS = 0.2, 2000
+
+# Updating ---------------------------------------------------------------------------------------
+
+# A model that can be updated keeps this many rows. One that is far behind the boundary has this
+# share of a hard row's chance.
+KEPT_ROWS, EASY_SHARE = 8000, 0.05
+
 # Condensing -------------------------------------------------------------------------------------
 
 # Candidates are made from a sample this large, with this many real rows for each condensed one.
@@ -80,6 +156,9 @@ CONTEST_ROWS, CONTEST_SHARE = 4000, 0.2
 SUMMARY_SHARE, SUMMARY_ROWS = 0.2, 20_000
 # Past this many rows the held-out ones are too small a share to be worth a second fit.
 REFIT_ROWS = 400_000
+# A label of no more numbers than this is a rating scale, whose steps are classes. Of more whole
+# numbers, it is a quantity if this share of them are rare, as classes seldom are.
+RATING_LEVELS, RARE_SHARE = 20, 0.1
 # A column with this many times the typical spread decides every distance alone.
 LOPSIDED = 1000
 # Unless asked for, only this many of a column's commonest values get a feature.

@@ -30,7 +30,7 @@ Data = Annotated[
     Path, Argument(help="A file, a folder of files or of pictures, or - for standard input.")
 ]
 ModelFile = Annotated[Path, Argument(help="A model file.")]
-_Format = Literal["onnx", "libsvm"]
+_Format = Literal["onnx", "c", "python", "libsvm"]
 
 
 class _Part(StrEnum):
@@ -60,35 +60,43 @@ def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     labels: Labels,
-    scoring: Scoring,
+    judging: Scoring,
     model: Model,
     columns: Columns,
     reading: Reading,
     running: Running,
     fitting: Fitting,
 ) -> None:
-    """Train a kernel classifier on a small core set."""
-    from corelet.cli import fit, session
-    from corelet.workflows.train import train
+    """Train a model of classes, numbers or novelties on a few points."""
+    from corelet.cli import console, fit, session
+    from corelet.workflows.train import Extras, train
 
-    inputs, draw = (data, labels.labels, scoring.test, scoring.test_labels), bool(scoring.report)
-    with session.start(running, reading, inputs, (output, scoring.report), fitting) as (
+    inputs, draw = (data, labels.labels, judging.test, judging.test_labels), bool(judging.report)
+    with session.start(running, reading, inputs, (output, judging.report), fitting) as (
         workspace,
         speaker,
     ):
-        classifier = fit.classifier_for(model, fitting.seed)
+        task = fit.task_for(model)
+        # Flags are checked before the file is read. Those that leave the task open suit classes.
+        fit.estimator_for(model, task or "classification", fitting.seed)
+        split = session.split(workspace, data, labels, columns, judging, task, rich=model.auto)
+        estimator = fit.estimator_for(model, split.file.survey.task, fitting.seed)
         unset = [name for name in ("C", "gamma", "theta", "mu") if getattr(model, name) is None]
-        summary, page = train(
-            workspace,
-            session.split(workspace, data, labels, columns, scoring),
-            classifier,
-            output,
-            tune=unset if model.tune else None,
-            certify=running.json or draw,
-            duality_gap=model.duality_gap,
-            draw=draw,
+        certify = running.json or draw
+        extras = Extras(
+            unset if model.tune else None,
+            model.scoring,
+            certify,
+            model.duality_gap,
+            draw,
+            model.updatable,
         )
-        fit.finish(speaker, summary, page, scoring.report)
+        summary, page = train(workspace, split, estimator, output, extras)
+        if not model.auto and summary["task"] != "one-class":
+            console.note(
+                "--auto learns a map of the columns and tunes itself, and is often more accurate."
+            )
+        fit.finish(speaker, summary, page, judging.report)
 
 
 @app.command()
@@ -100,7 +108,7 @@ def condense(
     ],
     labels: Labels,
     budget: Budget,
-    scoring: Scoring,
+    judging: Scoring,
     columns: Columns,
     reading: Reading,
     running: Running,
@@ -110,16 +118,16 @@ def condense(
     from corelet.cli import fit, session
     from corelet.workflows.condense import condense
 
-    inputs, draw = (data, labels.labels, scoring.test, scoring.test_labels), bool(scoring.report)
-    with session.start(running, reading, inputs, (output, scoring.report), fitting, output) as (
+    inputs, draw = (data, labels.labels, judging.test, judging.test_labels), bool(judging.report)
+    with session.start(running, reading, inputs, (output, judging.report), fitting, output) as (
         workspace,
         speaker,
     ):
         condenser, matching = fit.condenser_for(budget), budget.method == "matching"
         spared = 1 if budget.size or matching else budget.per_class or 10
-        split = session.split(workspace, data, labels, columns, scoring, spared)
+        split = session.split(workspace, data, labels, columns, judging, "classification", spared)
         summary, page = condense(workspace, split, condenser, output, matching=matching, draw=draw)
-        fit.finish(speaker, summary, page, scoring.report)
+        fit.finish(speaker, summary, page, judging.report)
 
 
 @app.command()
@@ -142,6 +150,13 @@ def predict(
         list[str] | None, Option(help="Copy a column through, such as an ID. Repeatable.")
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    interval: Annotated[
+        float | None, Option(help="Add bounds that hold this share of the targets, such as 0.9.")
+    ] = None,
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Add each column's contribution, and the weightiest core point."),
+    ] = False,
 ) -> None:
     """Write a prediction for each row, in order."""
     from corelet.cli import session
@@ -149,7 +164,9 @@ def predict(
 
     with session.start(running, reading, (model, data), (output,)) as (workspace, speaker):
         loaded = apply.load_model(model, running.threads)
-        n_rows = apply.predict(workspace, loaded, data, output, keep or [], proba)
+        n_rows = apply.predict(
+            workspace, loaded, data, output, apply.Wanted(keep or [], proba, interval, explain)
+        )
         if speaker.owns_stdout:
             speaker.show({"n_rows": n_rows}, [[f"Wrote {n_rows:,} predictions to {output}."]])
 
@@ -185,10 +202,10 @@ def export(
     model: ModelFile,
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
     format: Annotated[
-        _Format | None, Option(help="Default: onnx for a name in .onnx, else libsvm.")
+        _Format | None, Option(help="Default: by the suffix .onnx, .c or .py, else libsvm.")
     ] = None,
 ) -> None:
-    """Write a model as ONNX, or in LIBSVM's format."""
+    """Write a model as ONNX, C or Python, or in LIBSVM's format."""
     from corelet.cli import model_files
 
     model_files.export(model, output, format)

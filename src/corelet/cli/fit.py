@@ -6,11 +6,18 @@ from typing import Any
 
 from corelet.cli.console import Speaker
 from corelet.cli.flags import Budget, Model
+from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
 from corelet.estimators.base import validate
 from corelet.estimators.classifiers import CoresetODM, CoresetSVC
 from corelet.estimators.condenser import Condenser
-from corelet.estimators.machine import KernelMachine
+from corelet.estimators.one_class import CoresetOneClassSVM
+from corelet.estimators.svr import CoresetSVR
 from corelet.report.page import Page, write_page
+
+_CLASS_LOSSES = ("squared_hinge", "hinge", "odm", "log_loss")
+_PARAMETERS = {"balanced": "class_weight", "proba": "probability"}
+# Flags that take a number or a word.
+_NUMBER_TYPES = {"gamma": float, "n_core": int, "threshold": float}
 
 
 def _number_or_word(text: str | None, kind: type) -> Any:
@@ -20,26 +27,52 @@ def _number_or_word(text: str | None, kind: type) -> Any:
         return text
 
 
-def classifier_for(flags: Model, seed: int) -> KernelMachine:
-    """The classifier that the flags describe."""
-    is_odm = flags.loss == "odm"
-    if not is_odm and (flags.theta is not None or flags.mu is not None):
+def task_for(flags: Model) -> str | None:
+    """The task that the flags state or imply; None if the label is to decide."""
+    if flags.task is None and (flags.epsilon is not None or flags.loss not in _CLASS_LOSSES):
+        return "regression"
+    for_classes = flags.loss != "squared_hinge" or flags.balanced or flags.proba or flags.threshold
+    return flags.task or ("classification" if for_classes else None)
+
+
+def estimator_for(flags: Model, task: str, seed: int) -> Any:
+    """The estimator that the flags describe. A flag that it has no use for is an error."""
+    if flags.loss != "odm" and (flags.theta is not None or flags.mu is not None):
         raise ValueError("--theta and --mu need --loss odm.")
-    names = ["C", "degree", "coef0", "nu", "theta", "mu", "kernel", "solver"]
-    names += ["diameter", "refine", "tol", "max_iter", "device"]
-    params: dict[str, Any] = {name: getattr(flags, name) for name in names} | {
-        "loss": None if is_odm else flags.loss,
-        "gamma": _number_or_word(flags.gamma, float),
-        "n_core": _number_or_word(flags.n_core, int),
-        "class_weight": "balanced" if flags.balanced else None,
-        "probability": flags.proba,
-        "random_state": seed,
-    }
-    classifier = (CoresetODM if is_odm else CoresetSVC)(
-        **{name: value for name, value in params.items() if value is not None}
-    )
-    validate(classifier)
-    return classifier
+    kinds: dict[str, Any] = {"regression": CoresetSVR, "one-class": CoresetOneClassSVM}
+    kinds["classification"] = CoresetODM if flags.loss == "odm" else CoresetSVC
+    if flags.auto:
+        kinds = {"classification": CoresetClassifier, "regression": CoresetRegressor}
+    if task not in kinds:
+        raise ValueError(f"--auto does not cover --task {task}.")
+    estimator, defaults = kinds[task](random_state=seed), Model()
+    given = {name: value for name, value in vars(flags).items() if value != getattr(defaults, name)}
+    for name in ("auto", "task", "updatable"):
+        given.pop(name, None)
+    if flags.loss == "odm" and not flags.auto:
+        del given["loss"]
+    if flags.auto:
+        given.pop("proba", None)  # It always has probabilities.
+    elif task != "one-class":
+        for name in ("tune", "duality_gap", *(["scoring"] if flags.tune else [])):
+            given.pop(name, None)
+    params: dict[str, Any] = {"scale_target": True} if isinstance(estimator, CoresetSVR) else {}
+    for flag, value in given.items():
+        name = _PARAMETERS.get(flag, flag)
+        if name not in estimator.get_params():
+            remedy = {
+                "max_size": " It needs --auto.",
+                "scoring": " It needs --auto or --tune.",
+            }.get(flag, "")
+            subject = "--auto" if flags.auto else f"this {task} model"
+            raise ValueError(f"`{flag}` does not apply to {subject}.{remedy}")
+        params[name] = (
+            _number_or_word(value, _NUMBER_TYPES[flag]) if flag in _NUMBER_TYPES else value
+        )
+    if flags.balanced:
+        params["class_weight"] = "balanced"
+    validate(estimator.set_params(**params))
+    return estimator
 
 
 def condenser_for(flags: Budget) -> Condenser:

@@ -13,7 +13,17 @@ _READING, _COLUMNS, _MODEL, _RUNNING = "Reading the file", "Columns", "The model
 
 
 _DateOrder = Literal["dmy", "mdy"]
-_Loss = Literal["squared_hinge", "hinge", "odm"]
+_Loss = Literal[
+    "squared_hinge",
+    "hinge",
+    "odm",
+    "log_loss",
+    "squared_epsilon_insensitive",
+    "epsilon_insensitive",
+    "huber",
+]
+_Task = Literal["classification", "regression", "one-class"]
+_Split = Literal["auto", "cells", "pairs"]
 _Kernel = Literal["rbf", "matern", "poly", "linear"]
 _Solver = Literal["auto", "csvrg"]
 _Learner = Literal["svc", "logistic", "knn", "mlp", "forest", "boosting"]
@@ -80,6 +90,12 @@ class Scoring:
     test_labels: Annotated[Path | None, _option(None, "A separate file of labels for --test.")] = (
         None
     )
+    group: Annotated[
+        str | None, _option(_COLUMNS, "Hold out whole groups of this column, such as customers.")
+    ] = None
+    time: Annotated[str | None, _option(_COLUMNS, "Hold out the latest rows by this column.")] = (
+        None
+    )
     report: Annotated[Path | None, _option(None, "Also write an HTML report.")] = None
 
 
@@ -112,9 +128,36 @@ class Fitting:
 
 @dataclass(frozen=True)
 class Model:
-    """The classifier's parameters."""
+    """The estimator's parameters."""
 
-    loss: Annotated[_Loss, _option(_MODEL, "The loss.")] = "squared_hinge"
+    auto: Annotated[
+        bool, _option(None, "Learn a map of the columns, and choose every setting.", "--auto")
+    ] = False
+    max_size: Annotated[
+        str | None, _option(None, "With --auto: the largest file, such as 32kB.")
+    ] = None
+    task: Annotated[
+        _Task | None, _option(None, "Default: regression if the label is plainly a quantity.")
+    ] = None
+    scoring: Annotated[
+        str | None, _option(_MODEL, "A scikit-learn scorer for --auto or --tune, such as roc_auc.")
+    ] = None
+    threshold: Annotated[
+        str | None, _option(_MODEL, "Of two classes: a probability, or a scorer to tune it for.")
+    ] = None
+    updatable: Annotated[
+        bool, _option(_MODEL, "Keep real rows in the model, for 'corelet update'.", "--updatable")
+    ] = False
+    split: Annotated[
+        _Split | None, _option(_MODEL, "Fit parts, which is larger and more accurate.")
+    ] = None
+    loss: Annotated[
+        _Loss, _option(_MODEL, "The loss. For numbers the default is the squared one too.")
+    ] = "squared_hinge"
+    epsilon: Annotated[
+        float | None,
+        _option(_MODEL, "The error that is free, in deviations of the target. Default: 0.1."),
+    ] = None
     C: Annotated[
         float | None, _option(_MODEL, "The weight of the loss. Default: 1.", "--C", "-C")
     ] = None
@@ -125,8 +168,13 @@ class Model:
     degree: Annotated[int | None, _option(_MODEL, "Of the polynomial kernel. Default: 3.")] = None
     coef0: Annotated[float | None, _option(_MODEL, "Of the polynomial kernel. Default: 0.")] = None
     nu: Annotated[
-        float | None, _option(_MODEL, "Of the Matérn kernel: 0.5, 1.5 (the default) or 2.5.")
+        float | None,
+        _option(
+            _MODEL,
+            "One-class: the share of outliers. Else Matérn's: 0.5, 1.5 (the default) or 2.5.",
+        ),
     ] = None
+    smoothness: Annotated[float | None, _option(_MODEL, "Of the one-class Matérn kernel.")] = None
     theta: Annotated[float | None, _option(_MODEL, "ODM's tolerance. Default: 0.2.")] = None
     mu: Annotated[float | None, _option(_MODEL, "ODM's cost of large margins. Default: 0.4.")] = (
         None

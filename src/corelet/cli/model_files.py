@@ -4,50 +4,76 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from corelet import exports
 from corelet._atomic import check_outputs
 from corelet.cli import console
-from corelet.export.libsvm import export_libsvm, range_path
-from corelet.export.onnx import export_onnx
+from corelet.estimators.encoded import EncodedModel
+from corelet.model import Classes
 from corelet.model.archive import read_archive
+from corelet.model.parts import count_points
 from corelet.rows.memory import format_size
 from corelet.tables.encoding import MatrixEncoding
 from corelet.tables.vocabulary import quote_some
-from corelet.workflows.apply import load_model
+from corelet.workflows.apply import load_model, task_of
+
+
+def _class_facts(model: EncodedModel) -> dict[str, Any]:
+    if not isinstance(output := model.model_.output, Classes):
+        return {}
+    calibrated = "calibrated"
+    if model.estimator.class_weight:
+        calibrated = "of the reweighted classes, not of their true rates"
+    return {
+        "classes": model.input_format.labels.levels,
+        "probabilities": "none" if output.sharpness is None else calibrated,
+        "threshold": output.threshold,
+    }
+
+
+def _candidates(history: dict[str, Any]) -> list[tuple[str, str]]:
+    """What an automatic model tried, and what it took."""
+    facts = zip(
+        *(history[key] for key in ("candidate", "n_core", "accuracy", "weight")), strict=True
+    )
+    return [
+        ("Chosen" if weight else "Tried", f"{name}; {n_core:,} points; scored {score:.4f}")
+        for name, n_core, score, weight in facts
+    ]
 
 
 def inspect(path: Path, as_json: bool) -> None:
     """Say what the model is, and what input it needs."""
     model = load_model(path)
-    classifier, expected = model.estimator, model.input_format
+    estimator, expected, machine = model.estimator, model.input_format, model.model_.machine
     encoding = expected.encoding
     facts: dict[str, Any] = {
         "format_version": read_archive(path, itemgetter("version")),
         "bytes": path.stat().st_size,
-        "estimator": type(classifier).__name__,
-        "params": classifier.get_params(),
-        "gamma": classifier.gamma_,
-        "n_core": classifier.core_points_.shape[0],
+        "estimator": type(estimator).__name__,
+        "task": task_of(model),
+        "params": estimator.get_params(),
+        "gamma": machine.kernel.gamma,
+        "n_core": count_points(machine),
+        "split": estimator.split_,
         "n_features": encoding.n_features,
-        "classes": expected.labels.levels,
+        "kept_rows": len(estimator.kept_rows_.y) if hasattr(estimator, "kept_rows_") else 0,
+        **_class_facts(model),
     }
-    calibrated = "calibrated"
-    if classifier.class_weight:
-        calibrated = "of the reweighted classes, not of their true rates"
-    facts["probabilities"] = calibrated if classifier.probability else "none"
-    shown = ("loss", "C", "theta", "mu", "solver")
+    shown = ("loss", "C", "epsilon", "theta", "mu", "solver", "max_size", "scoring")
+    settings = [f"{k} = {v}" for k, v in facts["params"].items() if k in shown and v is not None]
     lines = [
         ("File", f"{format_size(facts['bytes'])}, format version {facts['format_version']}"),
-        (
-            facts["estimator"],
-            ", ".join(
-                f"{name} = {value}" for name, value in facts["params"].items() if name in shown
-            ),
-        ),
-        ("Kernel", f"{classifier.kernel}, gamma = {classifier.gamma_:.4g}"),
+        (facts["estimator"], ", ".join([facts["task"], *settings])),
+        ("Kernel", f"{machine.kernel.name}, gamma = {facts['gamma']:.4g}"),
         ("Core points", f"{facts['n_core']:,}, of {encoding.n_features:,} features"),
-        ("Classes", quote_some(expected.labels.levels, 20)),
-        ("Probabilities", facts["probabilities"]),
     ]
+    if "classes" in facts:
+        lines.append(("Classes", quote_some(facts["classes"], 20)))
+    for key in ("probabilities", "threshold", "split", "kept_rows"):
+        lines += [(key.replace("_", " ").capitalize(), str(facts[key]))] if facts.get(key) else []
+    if "candidate" in estimator.history_:
+        facts["history"] = estimator.history_
+        lines += _candidates(estimator.history_)
     if isinstance(encoding, MatrixEncoding):
         facts["row_shape"] = encoding.shape
         lines.append(("Input", f"rows of shape {' × '.join(map(str, encoding.shape))}"))
@@ -69,10 +95,8 @@ def inspect(path: Path, as_json: bool) -> None:
 
 def export(path: Path, output: Path, format: str | None) -> None:
     """Write the model for another runtime."""
-    check_outputs([output, range_path(output)], [path])
-    model = load_model(path)
-    if (format or output.suffix.lower().lstrip(".")) == "onnx":
-        export_onnx(model, output)
-    else:
-        export_libsvm(model, output, console.note)
-    console.say(f"Wrote {output} ({format_size(output.stat().st_size)}).")
+    format = exports.format_of(output, format)
+    check_outputs([output, *exports.companions(output, format)], [path])
+    exports.write(load_model(path), output, format, console.note)
+    size = format_size(output.stat().st_size)
+    console.say(f"Wrote {output} as {exports.FORMAT_NAMES[format]} ({size}).")

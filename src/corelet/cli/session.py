@@ -33,12 +33,16 @@ def split(
     labels: Labels,
     columns: Columns,
     scoring: Scoring,
+    task: str | None,
     spared: int = 1,
+    rich: bool = False,
 ) -> Split:
     """Read the training file as the flags say."""
     files = Files(data, labels.labels, scoring.test, scoring.test_labels)
     roles = columns.drop or (), columns.categorical or (), columns.numeric or ()
-    choices = ColumnChoices(labels.label, columns.weight, *roles, columns.scale)
+    choices = ColumnChoices(
+        labels.label, columns.weight, *roles, columns.scale, task, scoring.group, scoring.time, rich
+    )
     return read_split(workspace, files, choices, spared)
 
 

@@ -1,7 +1,7 @@
 """Grow the core set by stages, spending each stage's points where the hinge is active."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from corelet._types import Array, Matrix, Progress
 from corelet.cover.kmeans import lloyd, share_out
 from corelet.kernels import Basis, as_points, nearest_point, squared_norms
 from corelet.problem import Problem
+from corelet.problem.comparing import beats_guess, mean_gain
 from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, Rows, parallel_map, seeds, stack
 from corelet.solvers.design import Design, KernelBlock, held_out
@@ -23,13 +24,6 @@ _STAGE_TOL, _STAGE_ITER = 0.03, 50
 
 
 @dataclass(frozen=True)
-class _GradedBlock(Block):
-    """Rows weighted by their slope. ``held`` has what ``_stage`` needs of the held-out ones."""
-
-    held: Array
-
-
-@dataclass(frozen=True)
 class Stage:
     """A core set that was tried, and its error on held-out rows."""
 
@@ -38,6 +32,9 @@ class Stage:
     soft_error: float
     # Whether the error is under that of always giving the commonest answer, beyond noise.
     beats_guess: bool
+    # How far the soft error fell since the last stage, and the standard error of that.
+    gain: float
+    noise: float
 
 
 def first_points(data: Dataset, limit: int, auto: bool, seed: int) -> Matrix:
@@ -63,108 +60,118 @@ def grow(
     *,
     limit: int,
     auto: bool,
+    judge_last: bool,
     memory: int,
     seed: int,
     progress: Progress,
     learnable: Callable[[], bool],
-) -> tuple[Design, Array | None, list[Stage]]:
+) -> tuple[Design, Array | None, list[Stage], bool]:
     """Double the core set up to ``limit`` or, if ``auto``, while held-out accuracy pays for it.
 
-    A model that is no better than a guess grows on if the rows are ``learnable``.
-    Returns the design, coefficients to start its solve from, and the stages that were judged.
+    A model that is no better than a guess grows on if the rows are ``learnable``. Returns the
+    design, coefficients to start its solve from, the stages that were judged, and whether it wants
+    more.
     """
     problem = problem.smoothed()
     share = held_out_share(design.n_rows) if auto else 0.0
-    coef, stages, target = start, [], len(design.basis)
-    while target < limit:
+    coef, target, wants_more, earlier = start, len(design.basis), False, None
+    stages: list[Stage] = []
+    while target < limit or (auto and judge_last):
         training = design.without(share, seed) if auto else design
         coef = solve_in_span(
             training, problem, coef, tol=_STAGE_TOL, max_iter=_STAGE_ITER, progress=progress
         ).coef
-        graded = _graded(design, problem, coef, share, seed)
-        slopes, n_active, errors = graded.sum(partial(_tally, n_strata=problem.task.n_strata))
+        graded = design.features.derive(
+            partial(_grade, problem=problem, coef=coef, share=share, seed=seed), keep=True
+        )
         if auto:
-            stages.append(_stage(len(design.basis), errors))
-            size = _worthwhile_size(stages, target, design.n_rows)
-            if size and (stages[-1].beats_guess or not learnable()):
-                limit = min(limit, size)
+            stage, earlier = _judge(graded, problem.task, len(design.basis), earlier)
+            stages.append(stage)
+            n_more = _worthwhile_doublings(stages)
+            if n_more < 2 and not stage.beats_guess and learnable():
+                n_more = 2
+            wants_more = target * 2**n_more > limit
+            if n_more == 1 and target >= policy.PATIENT_SIZE:  # The last needs no judging.
+                limit, judge_last = min(limit, 2 * target), judge_last and wants_more
+            limit = limit if n_more else target
         if limit <= target:
             break
         target = min(2 * target, limit)
+        slopes, n_active = graded.sum(partial(_tally, n_strata=problem.task.n_strata))
         budget = share_out(target - len(design.basis), slopes, n_active)
         if not budget.any():
-            break
+            return design, coef, stages, False
         points = _unseen(_centres(graded, budget, slopes, seed + target), design.basis)
         if points.shape[0]:
             del training  # It holds the old kernel values too.
             design = design.extended(points, memory)
-    return design, coef, stages
+    return design, coef, stages, wants_more
 
 
-def _stage(n_points: int, totals: Array) -> Stage:
-    weight, error, soft_error, gain, squared_gain = totals
-    weight = max(weight, 1e-300)
-    beats_guess = gain > policy.GUESS_DEVIATIONS * np.sqrt(squared_gain)
-    return Stage(n_points, error / weight, soft_error / weight, bool(beats_guess))
+def _worthwhile_doublings(stages: list[Stage]) -> int:
+    """How many more doublings, up to 2, should gain what they cost.
+
+    Each is expected to gain a share of what the last one did. That is known only roughly, so the
+    benefit of the doubt goes to growing.
+    """
+    if len(stages) < 3:
+        return 2
+    last = stages[-1]
+    gain = last.gain + last.noise
+    least = np.clip(policy.LEAST_SHARE * last.soft_error, policy.LEAST_GAIN / 10, policy.LEAST_GAIN)
+    for n_doublings in range(2):
+        gain *= policy.NEXT_GAIN
+        if gain < least:
+            return n_doublings
+    return 2
 
 
-def still_gaining(stages: list[Stage]) -> bool:
-    """Whether the last doubling that was judged gained enough to make two more worth trying."""
-    gain = stages[-2].soft_error - stages[-1].soft_error if len(stages) > 1 else 0
-    return bool(gain >= policy.STILL_GAINING)
+@dataclass(frozen=True)
+class _GradedBlock(Block):
+    """Rows weighted by their slope, with the scores and weights of those that are held out."""
+
+    scores: Array
+    held_weight: Array
 
 
-def _worthwhile_size(stages: list[Stage], size: int, n_rows: int) -> int | None:
-    """The size to stop at, once the gains of the latest doublings foretell it."""
-    n_doublings = 2 if size < policy.PATIENT_SIZE else 1
-    if len(stages) <= n_doublings:
-        return None
-    errors = np.array([stage.soft_error for stage in stages[-1 - n_doublings :]])
-    gains = -np.diff(errors)
-    if gains.mean() <= np.clip(
-        policy.LEAST_SHARE * errors[0], policy.LEAST_GAIN / 10, policy.LEAST_GAIN
-    ):
-        return size
-    is_last = gains[-1] < size * policy.GAIN_PER_POINT or 4 * size > policy.MAX_POINT_SHARE * n_rows
-    return 2 * size if size >= policy.PATIENT_SIZE and is_last else None
+def _grade(block: KernelBlock, problem: Problem, coef: Array, share: float, seed: int) -> Block:
+    decision, aside = scores(block.X, coef), held_out(block, share, seed)
+    slope = np.abs(problem.terms(block.y, decision).slope).sum(axis=1) * block.weight * ~aside
+    rows = replace(block.with_rows(block.source), weight=slope)
+    return _GradedBlock(
+        **vars(rows), scores=decision.astype(np.float32), held_weight=block.weight * aside
+    )
+
+
+def _held_rows(block: _GradedBlock) -> Block:
+    """The held-out rows, with their scores in ``X``."""
+    return replace(block.with_rows(block.scores), weight=block.held_weight)[block.held_weight > 0]
+
+
+def _judge(graded: Rows, task: Task, n_points: int, earlier: Array | None) -> tuple[Stage, Array]:
+    """The stage, and each held-out row's soft error, to compare the next stage's with."""
+    held = graded.derive(_held_rows).collect()
+    if not len(held):
+        return Stage(n_points, 0.0, 0.0, True, 0.0, 0.0), np.empty(0)
+    errors, soft = task.errors(held.X, held.y)
+    gain, noise = mean_gain(soft if earlier is None else earlier, soft, held.weight)
+    means = (float(np.average(each, weights=held.weight)) for each in (errors, soft))
+    return Stage(
+        n_points, next(means), next(means), beats_guess(errors, held, task), gain, noise
+    ), soft
 
 
 def held_out_error(design: Design, problem: Problem, coef: Array, share: float, seed: int) -> float:
     """The softened error rate on the held-out rows."""
-    graded = _graded(design, problem, coef, share, seed)
-    errors = graded.sum(partial(_tally, n_strata=problem.task.n_strata))[2]
-    return float(errors[2] / max(errors[0], 1e-300))
-
-
-def _graded(design: Design, problem: Problem, coef: Array, share: float, seed: int) -> Rows:
-    """The rows weighted by the slope of their loss, with their held-out errors."""
-    usual = design.features.sum(partial(_target_totals, task=problem.task))
-    judge = partial(
-        _grade, problem=problem, coef=coef, usual=usual[0] / usual[1], share=share, seed=seed
+    graded = design.features.derive(
+        partial(_grade, problem=problem, coef=coef, share=share, seed=seed)
     )
-    return design.features.derive(judge, keep=True)
+    return _judge(graded, problem.task, len(design.basis), None)[0].soft_error
 
 
-def _target_totals(block: Block, task: Task) -> tuple[Array, float]:
-    return block.weight @ task.targets(block.y), float(block.weight.sum())
-
-
-def _grade(
-    block: KernelBlock, problem: Problem, coef: Array, usual: Array, share: float, seed: int
-) -> Block:
-    decision, aside = scores(block.X, coef), held_out(block, share, seed)
-    errors = problem.task.errors(decision[aside], block.y[aside])
-    weight, held = block.weight[aside], np.zeros((len(block), 5))
-    guess = problem.task.errors(np.tile(usual, (len(weight), 1)), block.y[aside])[0]
-    gain = weight * (guess.astype(float) - errors[0])
-    held[aside] = np.column_stack([weight, weight * errors[0], weight * errors[1], gain, gain**2])
-    slope = np.abs(problem.terms(block.y, decision).slope).sum(axis=1) * block.weight * ~aside
-    return _GradedBlock(block.source, block.y, slope, block.index, block.stratum, held)
-
-
-def _tally(block: _GradedBlock, n_strata: int) -> tuple[Array, Array, Array]:
+def _tally(block: Block, n_strata: int) -> tuple[Array, Array]:
     n_active = np.bincount(block.stratum[block.weight > 0], minlength=n_strata)
-    return np.bincount(block.stratum, block.weight, n_strata), n_active, block.held.sum(axis=0)
+    return np.bincount(block.stratum, block.weight, n_strata), n_active
 
 
 def _centres(rows: Rows, budget: Array, weights: Array, seed: int) -> Matrix:

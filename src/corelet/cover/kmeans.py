@@ -1,11 +1,13 @@
 """Weighted k-means on a sample, and the sharing of a budget among classes."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 from corelet._types import Array, Matrix
-from corelet.kernels import nearest_point
-from corelet.rows import group_sums
+from corelet.kernels import Basis, Kernel
+from corelet.rows import block_slices, group_sums, parallel_map
 
 
 def share_out(total: int, claims: Array, limits: Array, *, least: int = 0) -> Array:
@@ -26,9 +28,15 @@ def cluster_means(X: Matrix, weight: Array, clusters: Array, n_clusters: int) ->
     return means[mass > 0].astype(X.dtype)
 
 
+def _nearest(ruler: Basis, X: Matrix, part: slice) -> Array:
+    return ruler.nearest(X[part])[0]
+
+
 def lloyd(X: Matrix, weight: Array, centres: Matrix, n_rounds: int) -> Matrix:
     """Move the centres by rounds of k-means, dropping any that no row is nearest to."""
     for _ in range(n_rounds):
-        clusters = nearest_point(X, centres, X.dtype)[0]
+        ruler = Basis(Kernel(), centres, X.dtype)
+        nearest = parallel_map(partial(_nearest, ruler, X), block_slices(X.shape[0]))
+        clusters = np.concatenate(nearest)
         centres = cluster_means(X, weight, clusters, centres.shape[0])
     return centres.tocsr() if sparse.issparse(centres) else centres

@@ -29,6 +29,7 @@ def batch_gradient(
     residual = problem.terms(batch.y, scores(values, coef)).slope * batch.weight[:, None]
     residual = residual.astype(values.dtype)
     in_coef = np.column_stack([residual.T @ values, residual.sum(axis=0) * problem.fit_intercept])
+    in_coef[:, -1] += problem.intercept_cost * batch.weight.sum()
     slopes *= residual @ coef[:, :-1].astype(values.dtype)
     return in_coef, basis.point_gradient(batch.X, slopes)
 

@@ -1,20 +1,67 @@
 """The two kernel classifiers: their parameters and their losses."""
 
+from abc import abstractmethod
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from corelet._compat import public
+from corelet.estimators import inputs
 from corelet.estimators.base import (
     NOT_NEGATIVE,
 )
-from corelet.estimators.machine import MACHINE_CONSTRAINTS, KernelMachine
-from corelet.problem import losses
+from corelet.estimators.machine import SUPERVISED_CONSTRAINTS, SupervisedMachine
+from corelet.estimators.predictor import Classifier
+from corelet.estimators.scoring import THRESHOLD, with_threshold
+from corelet.model import Classes, Kernel, Machine, Model
+from corelet.problem import Problem, losses
+from corelet.problem.tasks import Classification
+from corelet.rows import Dataset
+from corelet.training.calibration import best_sharpness, held_out_scores
+from corelet.training.settings import Settings
+
+_CONSTRAINTS: dict[str, list[Any]] = {
+    **SUPERVISED_CONSTRAINTS,
+    "split": [StrOptions({"auto", "cells", "pairs"}), None],
+    "class_weight": [dict, StrOptions({"balanced"}), None],
+    "probability": ["boolean"],
+    "threshold": THRESHOLD,
+}
+
+
+class KernelClassifier(Classifier, SupervisedMachine):
+    """A kernel classifier. Subclasses supply the loss."""
+
+    @abstractmethod
+    def _loss(self) -> losses.Loss: ...
+
+    def prepare(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        return inputs.training_data(self, X, y, sample_weight)
+
+    def _weighted(self, data: Dataset) -> Dataset:
+        return inputs.with_class_weight(data, self.class_weight)
+
+    def _problem(self, data: Dataset, kernel: Kernel) -> Problem:
+        task = Classification(len(data.strata))
+        return Problem(self._loss(), float(self.C), task, bool(self.fit_intercept))
+
+    def _model(self, data: Dataset, settings: Settings, machine: Machine) -> Model:
+        if not self.probability and self.threshold is None:
+            return Model(machine, Classes(data.strata))
+        weighted = self._weighted(data)
+        held = held_out_scores(weighted, settings, machine)
+        sharpness = 1.0 if held is None else best_sharpness(held.X, held, len(data.strata))
+        if held is not None:  # A threshold is for the classes as common as they really are.
+            factors = data.weights / np.where(weighted.weights > 0, weighted.weights, 1)
+            held = replace(held, weight=held.weight * factors[held.y])
+        return Model(machine, with_threshold(Classes(data.strata, sharpness), self.threshold, held))
 
 
 @public
-class CoresetSVC(KernelMachine):
+class CoresetSVC(KernelClassifier):
     """A kernel support vector classifier whose model is a small set of core points.
 
     Minimises ``|w|^2 / 2 + C * sum(loss(y * (w.phi(x) + b)))`` over all rows, with ``w`` in the
@@ -24,7 +71,7 @@ class CoresetSVC(KernelMachine):
     ----------
     C : float, default=1.0
         The weight of the loss, as in ``SVC``.
-    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    loss : {"squared_hinge", "hinge", "log_loss"}, default="squared_hinge"
     kernel : {"rbf", "matern", "poly", "linear"}, default="rbf"
     gamma : float, "scale" or "auto", default="scale"
         As in ``SVC``. Matérn's length scale is ``1 / sqrt(2 * gamma)``.
@@ -39,6 +86,9 @@ class CoresetSVC(KernelMachine):
         In place of ``n_core``: every row gets a core point within ``diameter / 2``.
     refine : bool, default=False
         Learn where the core points sit, and keep the result if held-out rows prefer it.
+    split : {"auto", "cells", "pairs"}, default=None
+        Fit a machine in each cell of the space, or for each pair of classes. The model is larger,
+        and as accurate as ``SVC``. "auto" splits only if a small core set is not enough.
     solver : {"auto", "csvrg"}, default="auto"
         The optimum in the span, or the published Coreset SVRG, whose limit is biased.
     fit_intercept : bool, default=True
@@ -46,6 +96,9 @@ class CoresetSVC(KernelMachine):
     class_weight : dict or "balanced", default=None
     probability : bool, default=False
         Calibrate ``predict_proba`` on held-out rows.
+    threshold : float or scorer, default=None
+        For two classes, the probability above which the second is chosen; or a scorer, such as
+        "f1", to tune that for on held-out rows.
     tol : float, default=None
         Stop when a step gains less than this share of the objective; for the exact machine, as in
         ``SVC``. By default 1e-6 on small problems, rising to 1e-2 on large ones.
@@ -73,7 +126,8 @@ class CoresetSVC(KernelMachine):
     core_points_ : ndarray or CSR matrix of shape (m, n_features)
     dual_coef_ : ndarray of shape (1, m) for two classes, else (n_classes, m)
     intercept_ : ndarray of shape (1,) or (n_classes,)
-    gamma_ : float
+    gamma_, threshold_, split_
+        What the parameters came to.
     n_iter_ : int
     history_ : dict of ndarray
         "objective" after each pass, and the "stage_n_core" and held-out "stage_accuracy" of each
@@ -94,8 +148,8 @@ class CoresetSVC(KernelMachine):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **MACHINE_CONSTRAINTS,
-        "loss": [StrOptions({"squared_hinge", "hinge"})],
+        **_CONSTRAINTS,
+        "loss": [StrOptions({"squared_hinge", "hinge", "log_loss"})],
     }
 
     def __init__(
@@ -111,10 +165,12 @@ class CoresetSVC(KernelMachine):
         n_core: int | str = "auto",
         diameter: float | None = None,
         refine: bool = False,
+        split: str | None = None,
         solver: str = "auto",
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         probability: bool = False,
+        threshold: Any = None,
         tol: float | None = None,
         max_iter: int = 1000,
         warm_start: bool = False,
@@ -137,10 +193,12 @@ class CoresetSVC(KernelMachine):
         self.n_core = n_core
         self.diameter = diameter
         self.refine = refine
+        self.split = split
         self.solver = solver
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.probability = probability
+        self.threshold = threshold
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
@@ -154,11 +212,13 @@ class CoresetSVC(KernelMachine):
         self.verbose = verbose
 
     def _loss(self) -> losses.Loss:
-        return losses.hinge() if self.loss == "hinge" else losses.squared_hinge()
+        return {"hinge": losses.hinge, "log_loss": losses.log_loss}.get(
+            self.loss, losses.squared_hinge
+        )()
 
 
 @public
-class CoresetODM(KernelMachine):
+class CoresetODM(KernelClassifier):
     """An Optimal margin Distribution Machine whose model is a small set of core points.
 
     Its loss pulls every margin ``u`` towards 1, from both sides::
@@ -182,7 +242,7 @@ class CoresetODM(KernelMachine):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **MACHINE_CONSTRAINTS,
+        **_CONSTRAINTS,
         "theta": [Interval(Real, 0, 1, closed="left")],
         "mu": [NOT_NEGATIVE],
     }
@@ -201,10 +261,12 @@ class CoresetODM(KernelMachine):
         n_core: int | str = "auto",
         diameter: float | None = None,
         refine: bool = False,
+        split: str | None = None,
         solver: str = "auto",
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         probability: bool = False,
+        threshold: Any = None,
         tol: float | None = None,
         max_iter: int = 1000,
         warm_start: bool = False,
@@ -228,10 +290,12 @@ class CoresetODM(KernelMachine):
         self.n_core = n_core
         self.diameter = diameter
         self.refine = refine
+        self.split = split
         self.solver = solver
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.probability = probability
+        self.threshold = threshold
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start

@@ -1,26 +1,39 @@
 """An estimator together with the encoding of its input."""
 
 import warnings
+from copy import copy
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
 
 from corelet._compat import public
 from corelet._types import Array, Matrix
 from corelet.estimators.base import Estimator
-from corelet.estimators.input_format import InputFormat, format_fields, read_format
+from corelet.estimators.explaining import Explanation, by_input_column, explain_features
+from corelet.estimators.input_format import InputFormat, format_fields, labels_of, read_format
 from corelet.estimators.inputs import score_rows
-from corelet.tables.columns import Style
+
+# The estimator's methods that it offers too, on raw rows.
+_METHODS = {"predict", "decision_function", "predict_proba", "predict_interval", "score_samples"}
+
+
+class _AbsentError(AttributeError, ValueError):
+    """A method that this model lacks: ``hasattr`` says no, and a call says why."""
 
 
 @public
 class EncodedModel(Estimator):
     """What ``load`` returns for a file from ``corelet train``: it takes rows as that file had them.
 
-    The estimator's fitted attributes, such as ``core_points_``, can be read from it directly.
+    It has the estimator's ``predict``, ``decision_function``, ``predict_proba``,
+    ``predict_interval`` and ``score_samples``, where that has them, and its fitted attributes, such
+    as ``core_points_``.
     """
 
     _stored: ClassVar[dict[str, Any]] = {"input_format": (format_fields, read_format)}
@@ -28,6 +41,37 @@ class EncodedModel(Estimator):
     def __init__(self, estimator: Any, input_format: InputFormat) -> None:
         self.estimator = estimator
         self.input_format = input_format
+
+    @classmethod
+    def around(cls, model: Any) -> "EncodedModel":
+        """Any fitted model of ours, a search, or a Pipeline of a ``TableEncoder`` and a machine."""
+        model = getattr(model, "best_estimator_", model)
+        if isinstance(model, cls):
+            return model
+        if not isinstance(model, Pipeline):
+            check_is_fitted(model)
+            if not hasattr(model, "model_"):
+                raise TypeError(f"A {type(model).__name__} is not one of corelet's predictors.")
+            if (own := vars(model).get("input_format_")) is None:
+                return cls(model, InputFormat.unchanged(model))
+            bare = copy(model)  # It will be given its features, not the table.
+            del bare.input_format_
+            vars(bare).pop("feature_names_in_", None)
+            bare.n_features_in_ = own.encoding.n_features
+            return cls(bare, own)
+        *front, last = (step for _, step in model.steps)
+        if [type(step).__name__ for step in front] != ["TableEncoder"]:
+            raise TypeError("A Pipeline must be a TableEncoder and then one of corelet's machines.")
+        machine = copy(cls.around(last).estimator)
+        if "input_format_" in vars(last):
+            raise TypeError(
+                f"{type(machine).__name__} encodes a table itself. Fit it on the frame."
+            )
+        vars(machine).pop("feature_names_in_", None)  # It will be given bare features.
+        names, has_header = tuple(front[0].columns_), hasattr(front[0], "feature_names_in_")
+        return cls(
+            machine, InputFormat(front[0].encoding_, labels_of(machine), names, None, has_header)
+        )
 
     @property
     def classifier(self) -> Any:
@@ -37,45 +81,57 @@ class EncodedModel(Estimator):
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_"):
             return getattr(self.estimator, name)
-        raise AttributeError(f"EncodedModel has no attribute {name!r}")
+        if name not in _METHODS:
+            raise AttributeError(f"EncodedModel has no attribute {name!r}")
+        if not hasattr(self.estimator, name):
+            remedy = (
+                " Train it with `probability`."
+                if name == "predict_proba" and is_classifier(self)
+                else ""
+            )
+            raise _AbsentError(f"This model has no {name}.{remedy}")
+
+        def method(X: Any, *arguments: Any, **settings: Any) -> Any:
+            return getattr(self.estimator, name)(self.transform(X), *arguments, **settings)
+
+        method.__name__ = name  # scikit-learn's scorers go by it.
+        return method
 
     def transform(self, X: Any) -> Matrix:
         """The estimator's features for a data frame, an array or a sparse matrix."""
-        expected, warn = self.input_format, partial(warnings.warn, stacklevel=2)
-        if sparse.issparse(X):
-            return expected.matrix_features(sparse.csr_matrix(X), warn)
-        if not nw.dependencies.is_into_dataframe(X) and not hasattr(X, "collect"):
-            if (X := np.asarray(X)).ndim < 2:
-                raise ValueError(
-                    f"Expected a data frame or a 2D array of rows, not shape {X.shape}."
-                )
-            if X.dtype.kind in "biuf":
-                return expected.matrix_features(X.reshape(len(X), -1), warn)
-        from corelet.tables.frames import as_frame
-
-        frame, has_header = as_frame(X)
-        table = expected.align(frame.to_dict(), has_header)
-        return expected.table_features(
-            table, expected.dialect_of(table, Style(), Style("."), None), warn
-        )
+        return self.input_format.features(X, partial(warnings.warn, stacklevel=2))
 
     def scores(self, features: Matrix) -> Array:
         """Each head's score, for rows that are already encoded."""
         return score_rows(self.model_, features, self.estimator.n_jobs)
 
-    def predict(self, X: Any) -> Array:
-        """The class of each row, as the training file wrote it."""
-        return np.asarray(self.estimator.predict(self.transform(X)))
+    def explain(self, X: Any) -> Explanation:
+        """Each row's score as contributions of its columns, and the core points that weigh most."""
+        return explain_features(self.model_, self.input_format, self.transform(X))
 
-    def decision_function(self, X: Any) -> Array:
-        """The estimator's scores."""
-        return np.asarray(self.estimator.decision_function(self.transform(X)))
+    @property
+    def feature_importances_(self) -> Array:
+        """A share for each of the training table's columns but the label, in their order."""
+        return by_input_column(self.estimator.importances_for(self.input_format), self.input_format)
 
-    def predict_proba(self, X: Any) -> Array:
-        """Calibrated probabilities, if the model was trained with them."""
-        return np.asarray(self.model_.output.probabilities(self.scores(self.transform(X))))
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the estimator anew, and keep the encoding."""
+        self.estimator = clone(self.estimator).fit(self.transform(X), y, sample_weight)
+        self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
+        return self
 
-    def score(self, X: Any, y: Any) -> float:
-        """The share of the rows that it classifies right."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, however the labels are spelled, or R²."""
+        if not is_classifier(self):
+            return float(self.estimator.score(self.transform(X), y, sample_weight))
+        guesses = self.model_.classes.numbers(self.scores(self.transform(X)))
         truth = self.input_format.labels.codes(np.ravel(y))
-        return float(np.mean(self.model_.output.numbers(self.scores(self.transform(X))) == truth))
+        return float(np.average(guesses == truth, weights=sample_weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self.estimator, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = get_tags(self.estimator)
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags

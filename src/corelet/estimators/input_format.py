@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from corelet._types import Matrix, Notify
 from corelet.model.schema import Fields
@@ -17,6 +18,7 @@ from corelet.tables.encoding import (
     encoding_fields,
     read_encoding,
 )
+from corelet.tables.small import plain_columns
 from corelet.tables.vocabulary import Vocabulary, find_column
 
 Table = Mapping[str, Cells]
@@ -36,10 +38,7 @@ class InputFormat:
     @classmethod
     def unchanged(cls, estimator: Any) -> "InputFormat":
         """For an estimator fitted in Python, whose input passes through as it is."""
-        width, labels = (
-            estimator.n_features_in_,
-            Vocabulary(tuple(estimator.classes_.astype(str).tolist())),
-        )
+        width, labels = estimator.n_features_in_, labels_of(estimator)
         if names := tuple(map(str, getattr(estimator, "feature_names_in_", ()))):
             return cls(
                 TableEncoding(tuple(map(Number, names)), Dialect(), "float64"), labels, names
@@ -79,6 +78,27 @@ class InputFormat:
             presumed = Dialect(Style(usual.decimal, trained.usual.day_first))
         return self.encoding.dialect_of(table, given, presumed)
 
+    def features(self, X: Any, notify: Notify) -> Matrix:
+        """The features of a data frame, an array or a sparse matrix."""
+        if sparse.issparse(X):
+            return self.matrix_features(sparse.csr_matrix(X), notify)
+        if not hasattr(type(X), "columns"):
+            if (X := np.asarray(X)).ndim < 2:
+                raise ValueError(
+                    f"Expected a data frame or a 2D array of rows, not shape {X.shape}."
+                )
+            if X.dtype.kind in "biuf":
+                return self.matrix_features(X.reshape(len(X), -1), notify)
+        elif isinstance(self.encoding, TableEncoding) and (
+            plain := plain_columns(X, self.encoding)
+        ):
+            return self.encoding.encode(plain, self.encoding.dialect, notify)
+        from corelet.tables.frames import as_frame
+
+        frame, has_header = as_frame(X)
+        table = self.align(frame.to_dict(), has_header)
+        return self.table_features(table, self.dialect_of(table, Style(), Style("."), None), notify)
+
     def table_features(self, table: Table, dialect: Dialect, notify: Notify) -> Matrix:
         """The features of an aligned table."""
         if isinstance(self.encoding, TableEncoding):
@@ -99,6 +119,11 @@ class InputFormat:
                 f"{self.encoding.n_features}, by position."
             )
         return TableEncoding(tuple(map(Number, table)), Dialect(), "float64")
+
+
+def labels_of(estimator: Any) -> Vocabulary:
+    """A fitted estimator's classes as text; none if it has none."""
+    return Vocabulary(tuple(np.asarray(getattr(estimator, "classes_", ())).astype(str).tolist()))
 
 
 def format_fields(given: InputFormat) -> Fields:

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -10,15 +11,21 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    _num_samples,
+    check_consistent_length,
+    check_is_fitted,
+    validate_data,
+)
 
 from corelet import policy
 from corelet._types import Array, Matrix
 from corelet.kernels import Basis
 from corelet.model import Model
 from corelet.model.basis import PlainBasis
-from corelet.rows import Dataset, block_slices, from_arrays, parallel_map, use_threads
-from corelet.rows.dataset import require_finite
+from corelet.rows import Block, Dataset, block_slices, from_arrays, parallel_map, split, use_threads
+from corelet.rows.dataset import Moments, as_targets, moments, require_finite
 
 # NaN and infinity are caught block by block, in a pass that is made anyway.
 _MATRIX_CHECKS = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
@@ -35,26 +42,91 @@ def _canonical(X: Matrix) -> Matrix:
 
 
 def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Dataset:
-    """Validate a training set, and record its width, names and classes on the estimator."""
+    """Validate rows with classes, and record their width, names and classes on the estimator."""
     if isinstance(X, Dataset):
         data, estimator.n_features_in_ = X, X.n_features
     elif is_dask(X):
-        from corelet.rows import cluster
-
-        _require_numbers(cluster.sample_of(X))
-        validate_data(estimator, cluster.sample_of(X), skip_check_array=True)
-        data = Dataset.scan(*cluster.from_dask(X, y, sample_weight))
+        data = Dataset.scan(*_from_dask(estimator, X, y, sample_weight, True))
     else:
         _require_numbers(X)
         X, y = validate_data(estimator, X, y, **_MATRIX_CHECKS)
         if y.dtype != object or not all(isinstance(label, Integral) for label in y):
             check_classification_targets(y)
-        weight = _weights(sample_weight, y)
+        weight = row_weights(sample_weight, y)
         classes, codes = np.unique(y, return_inverse=True)
         data = Dataset.scan(from_arrays(_canonical(X), codes, weight), classes)
     require_two_classes(data)
     estimator.classes_ = data.strata
     return data
+
+
+def numeric_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Dataset:
+    """Validate rows with targets, which become columns of floats. There is one stratum."""
+    if isinstance(X, Dataset):
+        data, estimator.n_features_in_ = X, X.n_features
+    elif is_dask(X):
+        data = Dataset.scan(*_from_dask(estimator, X, y, sample_weight, False))
+    else:
+        _require_numbers(X)
+        if y is None:
+            raise ValueError("fit requires y to be passed, but the target y is None.")
+        X, targets = validate_data(estimator, X, **_MATRIX_CHECKS), as_targets(y)
+        check_consistent_length(X, targets)
+        rows = Block.of_numbers(
+            _canonical(X), targets, row_weights(sample_weight, targets), np.arange(len(targets))
+        )
+        data = Dataset.scan(split(rows), np.zeros(1, int))
+    if not data.n_rows:
+        raise ValueError("There are no rows to learn from, or all sample weights are zero.")
+    return data
+
+
+def unlabelled_data(estimator: Any, X: Any, sample_weight: Any) -> Dataset:
+    """Validate rows without targets."""
+    if isinstance(X, Dataset):
+        X = replace(
+            Dataset.scan(X.rows.derive(_unlabelled), np.zeros(1, int)),
+            bulk=X.bulk,
+            rounding=X.rounding,
+        )
+        return numeric_data(estimator, X, None, None)
+    if is_dask(X):
+        return numeric_data(estimator, X, 0, sample_weight)
+    _require_numbers(X)
+    return numeric_data(estimator, X, np.zeros(_num_samples(X)), sample_weight)
+
+
+def _unlabelled(block: Block) -> Block:
+    return Block.of_numbers(block.X, np.zeros((len(block), 1)), block.weight, block.index)
+
+
+def _from_dask(estimator: Any, X: Any, y: Any, sample_weight: Any, as_classes: bool) -> Any:
+    from corelet.rows import cluster
+
+    _require_numbers(cluster.sample_of(X))
+    validate_data(estimator, cluster.sample_of(X), skip_check_array=True)
+    return cluster.from_dask(X, y, sample_weight, as_classes)
+
+
+def standardised_targets(data: Dataset, centre: bool = True) -> tuple[Dataset, float, Array]:
+    """The rows with targets of mean 0 and a joint variance of 1; and that scale and offset."""
+    totals = reduce(Moments.merge, data.rows.map(_target_moments))
+    offset = totals.mean if centre else np.zeros_like(totals.mean)
+    scale = float(np.sqrt((totals.variance + (totals.mean - offset) ** 2).mean()))
+    scale = scale if scale > 1e-14 * np.abs(offset).max() else 1.0
+    return (
+        replace(data, rows=data.rows.derive(partial(_scale_targets, scale=scale, offset=offset))),
+        scale,
+        offset,
+    )
+
+
+def _target_moments(block: Block) -> Moments:
+    return moments(block.y, block.weight)
+
+
+def _scale_targets(block: Block, scale: float, offset: Array) -> Block:
+    return replace(block, y=(block.y - offset) / scale)
 
 
 def _require_numbers(X: Any) -> None:
@@ -76,7 +148,8 @@ def _require_numbers(X: Any) -> None:
             ) from None
 
 
-def _weights(sample_weight: Any, y: Array) -> Array:
+def row_weights(sample_weight: Any, y: Array) -> Array:
+    """A weight for each target, checked."""
     return np.ascontiguousarray(
         _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
     )
@@ -123,6 +196,12 @@ def query_matrix(estimator: Any, X: Any) -> Matrix:
     check_is_fitted(estimator)
     _require_numbers(X)
     return _canonical(validate_data(estimator, X, reset=False, **_MATRIX_CHECKS))
+
+
+def batch_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
+    """Validate a batch to learn from, against the earlier ones unless it is the first."""
+    _require_numbers(X)
+    return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_CHECKS))
 
 
 def by_blocks(function: Callable[[Matrix], Array], X: Matrix, n_jobs: int | None) -> Array:
@@ -191,3 +270,8 @@ def predictions_beside(
     X, y, weight = cluster.together(X, y, weight)
     y, guesses, weight = cluster.in_memory(y, predict(X), weight)
     return {"y_true": y, "y_pred": guesses, "sample_weight": weight}
+
+
+def n_axes(y: Any) -> int:
+    """The axes of any kind of array, without computing a lazy one."""
+    return len(y.shape) if hasattr(y, "shape") else np.asarray(y).ndim

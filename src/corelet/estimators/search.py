@@ -1,13 +1,17 @@
-"""The estimator that tunes a core-set classifier."""
+"""The estimator that tunes a kernel machine."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.model_selection import ParameterGrid, StratifiedGroupKFold, check_cv
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GroupKFold, ParameterGrid, StratifiedGroupKFold, check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,26 +24,29 @@ from corelet.estimators.base import (
     fitting,
     validate,
 )
-from corelet.estimators.machine import KernelMachine
+from corelet.estimators.machine import SupervisedMachine
+from corelet.estimators.scoring import SCORING, class_measure, number_measure
 from corelet.rows import Block, Dataset
 from corelet.rows.block import stratified_folds
 from corelet.training.settings import Settings
-from corelet.training.tuning import Standings, compare_settings
+from corelet.training.tuning import Measure, Standings, compare_settings
 
-_TUNABLE = {"C", "gamma", "theta", "mu"}
+_TUNABLE = {"C", "gamma", "theta", "mu", "epsilon"}
 
 
 @public
-class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
-    """Choose C, gamma, theta and mu by cross-validated accuracy, then fit on all rows.
+class CoresetSearchCV(MetaEstimatorMixin, Estimator):
+    """Choose C, gamma, theta, mu and epsilon by cross-validation, then fit on all rows.
 
-    Every setting is tried on 256 core points and the finalists on 1,024; small data uses the exact
-    machine. Within a fold, settings share core points and distances, and start from each other.
+    Every setting is tried on 256 core points and the finalists on 1,024, or on the exact machine
+    up to 20,000 rows. Within a fold, settings share core points and distances, and start from each
+    other.
     Folds are used in order until 5,000 rows have been scored.
 
     Parameters
     ----------
-    estimator : CoresetSVC or CoresetODM
+    estimator : CoresetSVC, CoresetODM or CoresetSVR, or a Pipeline that ends in one
+        A pipeline's earlier steps are fitted once, on all rows, so they must not learn from ``y``.
         Its ``random_state``, ``n_jobs``, ``max_memory`` and ``verbose`` serve the search too.
     param_grid : dict or list of dict, default=None
         As for ``GridSearchCV``. By default C in 0.1 to 100 and gamma in 1/4 to 16 times "scale",
@@ -47,6 +54,8 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
     cv : int or splitter, default=3
         A number of shuffled, stratified folds of at most 60,000 sampled rows; or a splitter or a
         list of splits, which is applied to all rows.
+    scoring : str or callable, default=None
+        A scikit-learn scorer. By default accuracy, or R².
 
     Attributes
     ----------
@@ -65,24 +74,30 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "estimator": [KernelMachine],
+        "estimator": [SupervisedMachine, Pipeline],
         "param_grid": [dict, list, None],
         "cv": ["cv_object"],
+        "scoring": SCORING,
     }
 
-    def __init__(self, estimator: Any, param_grid: Any = None, *, cv: Any = 3) -> None:
+    def __init__(
+        self, estimator: Any, param_grid: Any = None, *, cv: Any = 3, scoring: Any = None
+    ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
         self.cv = cv
+        self.scoring = scoring
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Search, and fit the best setting. Rows that share one of ``groups`` share a fold."""
         self._validate_params()
+        if isinstance(self.estimator, Pipeline):
+            return self._fit_pipeline(X, y, sample_weight, groups)
         if self.estimator.diameter is not None:
             raise ValueError("Tuning chooses its own core points. Set n_core, not diameter.")
-        probe = clone(self.estimator)
+        probe, classifies = clone(self.estimator), is_classifier(self.estimator)
         with fitting(probe) as progress:
-            data = inputs.training_data(probe, X, y, sample_weight)
+            data = probe.prepare(X, y, sample_weight)
             grid = list(
                 ParameterGrid(
                     default_grid(probe, data) if self.param_grid is None else self.param_grid
@@ -90,22 +105,33 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
             )
             if foreign := set().union(*grid) - _TUNABLE:
                 raise ValueError(f"Only {sorted(_TUNABLE)} can be tuned, not {sorted(foreign)}.")
-            trials = [clone(probe).set_params(**params) for params in grid]
+            trials = [copy(probe).set_params(**params) for params in grid]
             for trial in trials:
                 validate(trial)
             listener = progress if data.rows.is_local else silent
             candidates = [trial.settings_for(data, listener) for trial in trials]
             candidates = [replace(settings, seed=candidates[0].seed) for settings in candidates]
-            data = inputs.with_class_weight(data, probe.class_weight)
+            if classifies:
+                data = inputs.with_class_weight(data, probe.class_weight)
+                measure = class_measure(self.scoring, data.strata)
+            else:
+                measure = number_measure(self.scoring, probe.target_scale_, probe.target_offset_)
             cv = 3 if self.cv is None else self.cv
             if groups is not None and isinstance(cv, Integral):
-                cv = StratifiedGroupKFold(cv, shuffle=True, random_state=candidates[0].seed)
+                splitter = StratifiedGroupKFold if classifies else GroupKFold
+                cv = splitter(cv, shuffle=True, random_state=candidates[0].seed)
             if isinstance(cv, Integral):
                 data = data.sample(policy.TUNING_ROWS, candidates[0].memory / 8, candidates[0].seed)
             else:
-                cv = list(check_cv(cv, y, classifier=True).split(X, y, groups))
+                cv = list(check_cv(cv, y, classifier=classifies).split(X, y, groups))
             accuracy, sizes, projected = data.rows.apply(
-                partial(_cross_validate, classes=data.strata, cv=cv, candidates=candidates)
+                partial(
+                    _cross_validate,
+                    classes=data.strata,
+                    cv=cv,
+                    candidates=candidates,
+                    measure=measure,
+                )
             )
             best = int(np.nanargmax(projected))
             model = clone(self.estimator).set_params(**grid[best]).fit(X, y, sample_weight)
@@ -117,9 +143,31 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
         }
         self.best_estimator_, self.best_params_ = model, grid[best]
         self.best_score_ = float(accuracy[best])
-        self.classes_, self.n_features_in_ = model.classes_, model.n_features_in_
-        if hasattr(model, "feature_names_in_"):
-            self.feature_names_in_ = model.feature_names_in_
+        return self._describe_input()
+
+    def _fit_pipeline(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+        front, (name, machine) = clone(self.estimator)[:-1], self.estimator.steps[-1]
+        grid = self.param_grid and [
+            {key.removeprefix(f"{name}__"): [value] for key, value in params.items()}
+            for params in ParameterGrid(self.param_grid)
+        ]
+        inner = CoresetSearchCV(machine, grid, cv=self.cv, scoring=self.scoring)
+        inner.fit(front.fit_transform(X, y), y, sample_weight, groups=groups)
+        named = [
+            {f"{name}__{k}": v for k, v in params.items()} for params in inner.cv_results_["params"]
+        ]
+        self.cv_results_, self.best_score_ = (
+            inner.cv_results_ | {"params": named},
+            inner.best_score_,
+        )
+        self.best_params_ = named[inner.cv_results_["params"].index(inner.best_params_)]
+        self.best_estimator_ = Pipeline([*front.steps, (name, inner.best_estimator_)])
+        return self._describe_input()
+
+    def _describe_input(self) -> Self:
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            if hasattr(self.best_estimator_, name):
+                setattr(self, name, getattr(self.best_estimator_, name))
         return self
 
     def _best(self) -> Any:
@@ -127,29 +175,38 @@ class CoresetSearchCV(MetaEstimatorMixin, ClassifierMixin, Estimator):
         return self.best_estimator_
 
     def predict(self, X: Any) -> Any:
-        """The best estimator's classes."""
+        """The best estimator's predictions."""
         return self._best().predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The best estimator's score."""
-        return float(self._best().score(X, y, sample_weight))
+        """The best estimator's score, by ``scoring`` if there is one."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if self.scoring is None:
+            return float(self._best().score(X, y, **weights))
+        return float(get_scorer(self.scoring)(self._best(), X, y, **weights))
 
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> Any:
         """The best estimator's scores."""
         return self._best().decision_function(X)
 
-    @available_if(lambda self: self.estimator.probability)
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
     def predict_proba(self, X: Any) -> Any:
         """The best estimator's probabilities."""
         return self._best().predict_proba(X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        own = get_tags(self.estimator)
+        tags.estimator_type, tags.target_tags = own.estimator_type, own.target_tags
+        tags.classifier_tags, tags.regressor_tags = own.classifier_tags, own.regressor_tags
+        tags.input_tags.sparse = own.input_tags.sparse
         return tags
 
 
-def _cross_validate(rows: Block, classes: Array, cv: Any, candidates: list[Settings]) -> Standings:
+def _cross_validate(
+    rows: Block, classes: Array, cv: Any, candidates: list[Settings], measure: Measure
+) -> Standings:
     if isinstance(cv, Integral):
         if cv < 2:
             raise ValueError(f"cv must be at least 2, not {cv}.")
@@ -157,7 +214,7 @@ def _cross_validate(rows: Block, classes: Array, cv: Any, candidates: list[Setti
         folds = [(dealt != fold, dealt == fold) for fold in np.unique(dealt)]
     else:
         folds = [(np.isin(rows.index, fitted), np.isin(rows.index, held)) for fitted, held in cv]
-    return compare_settings(rows, classes, folds, candidates)
+    return compare_settings(rows, classes, folds, candidates, measure)
 
 
 def default_grid(estimator: Any, data: Dataset) -> dict[str, list[float]]:

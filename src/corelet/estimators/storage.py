@@ -5,15 +5,21 @@ import os
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from corelet._atomic import atomic_file
+from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
 from corelet.estimators.base import validate
 from corelet.estimators.classifiers import CoresetODM, CoresetSVC
 from corelet.estimators.encoded import EncodedModel
-from corelet.estimators.input_format import format_fields, read_format
+from corelet.estimators.input_format import InputFormat, format_fields, read_format
 from corelet.estimators.matching import GradientMatching
+from corelet.estimators.one_class import CoresetOneClassSVM
+from corelet.estimators.raw import describe_input
 from corelet.estimators.search import CoresetSearchCV
+from corelet.estimators.svr import CoresetSVR
+from corelet.estimators.updating import kept_fields, read_kept
 from corelet.model.archive import read_archive, write_archive
 from corelet.model.schema import (
     Fields,
@@ -24,19 +30,36 @@ from corelet.model.schema import (
     require,
 )
 
-_ESTIMATORS = {kind.__name__: kind for kind in (CoresetSVC, CoresetODM, GradientMatching)}
+_ESTIMATORS = {
+    kind.__name__: kind
+    for kind in (
+        CoresetSVC,
+        CoresetODM,
+        CoresetSVR,
+        CoresetOneClassSVM,
+        CoresetClassifier,
+        CoresetRegressor,
+        GradientMatching,
+    )
+}
+# Format version 1 has neither these fields nor these parameters.
+_NEWER = {"split", "task", "threshold", "map", "sum", "kept"}
+# The parameters, history and importances of an automatic model take about this much.
+_ACCOUNT_BYTES = 1000
+_HISTORY_TYPES = {"stage_n_core": int, "n_core": int, "candidate": str}
 _MATCHING_ARRAYS = ["samples", "init_samples", "init_heads", "init_coef", "row_coef"]
 _MATCHING_ARRAYS += ["tau", "restart_samples"]
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted classifier or ``GradientMatching`` to ``path``, whole or not at all.
+    """Write a fitted estimator to ``path``, whole or not at all.
 
-    A ``CoresetSearchCV`` is saved as its best estimator.
+    A ``CoresetSearchCV`` is saved as its best estimator, and a Pipeline of a ``TableEncoder``
+    and a machine as an ``EncodedModel``.
     """
-    fields = _versioned_fields(model)
+    content = _file_content(model)
     with atomic_file(path) as file:
-        write_archive(fields, file)
+        file.write(content)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -44,19 +67,39 @@ def load(path: str | os.PathLike[str]) -> Any:
     return read_archive(path, _estimator)
 
 
-def file_size(model: Any) -> int:
-    """The bytes that ``save`` would write."""
-    write_archive(_versioned_fields(model), file := io.BytesIO())
-    return file.tell()
+def format_size_of(expected: InputFormat) -> int:
+    """About the bytes that a model file takes besides its machine."""
+    write_archive(format_fields(expected) | {"version": 2}, file := io.BytesIO())
+    return file.tell() + _ACCOUNT_BYTES
 
 
-def _versioned_fields(model: Any) -> Fields:
+def file_size(model: Any, source: InputFormat | None = None) -> int:
+    """The bytes that ``save`` would write, with the format of a ``source`` file if there is one."""
+    if (
+        source is not None
+        and "input_format_" not in vars(model)
+        and source.encoding.precision == "float32"
+    ):
+        model = EncodedModel(model, source)
+    return len(_file_content(model))
+
+
+def _file_content(model: Any) -> bytes:
     fields = _fields(model)
+    # Parameters that are not used are left out, so that the first release can read the rest.
+    fields["params"] = {
+        k: v for k, v in fields["params"].items() if k not in _NEWER or v is not None
+    }
     kinds = {column["kind"] for column in fields.get("encoding", {}).get("columns", ())}
-    return fields | {"version": 1 if kinds <= {"number", "date", "category"} else 2}
+    is_old = kinds <= {"number", "date", "category"} and not _NEWER & {*fields, *fields["params"]}
+    is_old &= fields["params"].get("loss") != "log_loss"
+    write_archive(fields | {"version": 1 if is_old else 2}, file := io.BytesIO())
+    return file.getvalue()
 
 
 def _fields(model: Any) -> Fields:
+    if isinstance(model, Pipeline):
+        model = EncodedModel.around(model)
     if isinstance(model, EncodedModel):
         return format_fields(model.input_format) | _fields(model.estimator)
     if type(model) not in (CoresetSearchCV, *_ESTIMATORS.values()):
@@ -67,6 +110,7 @@ def _fields(model: Any) -> Fields:
     params, names = model.get_params(), getattr(model, "feature_names_in_", None)
     if not isinstance(params["random_state"], int | np.integer):
         params["random_state"] = None
+    params = {name: None if callable(value) else value for name, value in params.items()}
     if isinstance(params.get("class_weight"), dict):  # JSON's keys could only be text.
         params["class_weight"] = list(params["class_weight"].items())
     fields = {
@@ -78,15 +122,29 @@ def _fields(model: Any) -> Fields:
     if isinstance(model, GradientMatching):
         return fields | _matching_fields(model)
     history = {name: values.tolist() for name, values in model.history_.items()}
+    if "input_format_" in vars(model):
+        fields |= format_fields(model.input_format_) | {"own_encoding": True}
+    if "kept_rows_" in vars(model):
+        fields |= kept_fields(model.kept_rows_)
+    if "importances_" in vars(model):
+        fields["importances"] = model.importances_.astype(np.float16)
+    if "target_scale_" in vars(model):
+        fields |= {"target_scale": model.target_scale_, "target_offset": model.target_offset_}
     return fields | model_fields(model.model_) | {"n_rows": model.n_rows_, "history": history}
 
 
 def _estimator(fields: Fields) -> Any:
     params = fields["params"]
+    if isinstance(params.get("image_shape"), list):
+        params["image_shape"] = tuple(params["image_shape"])
     if isinstance(params.get("class_weight"), list):
         params["class_weight"] = dict(params["class_weight"])
     model: Any = _ESTIMATORS[fields["estimator"]](**params)
-    model.n_features_in_, model.classes_ = fields["n_features"], read_labels(fields)
+    model.n_features_in_ = fields["n_features"]
+    if "object_classes" in fields:
+        model.classes_ = read_labels(fields)
+    if "target_scale" in fields:
+        model.target_scale_, model.target_offset_ = fields["target_scale"], fields["target_offset"]
     if fields["feature_names"] is not None:
         model.feature_names_in_ = np.array(fields["feature_names"], object)
     validate(model)
@@ -94,16 +152,28 @@ def _estimator(fields: Fields) -> Any:
         return _restore_matching(model, fields)
     model.model_, model.n_rows_ = read_model(fields), fields["n_rows"]
     model.history_ = {
-        name: np.array(values, int if name == "stage_n_core" else float)
+        name: np.array(values, _HISTORY_TYPES.get(name, float))
         for name, values in fields["history"].items()
     }
-    model.n_iter_ = len(model.history_["objective"])
+    if "objective" in model.history_:
+        model.n_iter_ = len(model.history_["objective"])
+    if "importances" in fields:
+        model.importances_ = fields["importances"].astype(float)
+    if "kept" in fields:
+        model.kept_rows_ = read_kept(fields)
     if "encoding" not in fields:
         return model
     expected = read_format(fields)
     require(expected.encoding.n_features == model.n_features_in_, "its encoding is")
-    require(len(expected.labels.levels) == len(model.classes_), "its labels are")
-    return EncodedModel(model, expected)
+    require(
+        len(expected.labels.levels) == len(getattr(model, "classes_", expected.labels.levels)),
+        "its labels are",
+    )
+    if not fields.get("own_encoding"):
+        return EncodedModel(model, expected)
+    model.input_format_ = expected
+    describe_input(model)
+    return model
 
 
 def _matching_fields(model: GradientMatching) -> Fields:

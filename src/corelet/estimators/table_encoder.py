@@ -37,6 +37,9 @@ class TableEncoder(TransformerMixin, Estimator):
         Columns to leave out, to read as categories, or to read as numbers, by name or position.
     scale : bool, default=True
         Standardise numbers and dates.
+    rich : bool, default=False
+        As ``corelet train --auto``: hash free text, keep every category, and mark gaps. Past 1,000
+        features the result is then sparse.
     decimal : {".", ","}, default=None
         The decimal mark of numbers that are text. By default the cells show it.
     date_order : {"dmy", "mdy"}, default=None
@@ -63,6 +66,7 @@ class TableEncoder(TransformerMixin, Estimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **{name: ["array-like", None] for name in ("drop", "categorical", "numeric")},
         "scale": ["boolean"],
+        "rich": ["boolean"],
         "decimal": [StrOptions({".", ","}), None],
         "date_order": [StrOptions({"dmy", "mdy"}), None],
     }
@@ -75,6 +79,7 @@ class TableEncoder(TransformerMixin, Estimator):
         categorical: Any = None,
         numeric: Any = None,
         scale: bool = True,
+        rich: bool = False,
         decimal: str | None = None,
         date_order: str | None = None,
     ) -> None:
@@ -82,6 +87,7 @@ class TableEncoder(TransformerMixin, Estimator):
         self.categorical = categorical
         self.numeric = numeric
         self.scale = scale
+        self.rich = rich
         self.decimal = decimal
         self.date_order = date_order
 
@@ -97,9 +103,16 @@ class TableEncoder(TransformerMixin, Estimator):
         frame = frame.drop(resolve_column(name, names, "drop") for name in drop)
         sample = TableSample(frame.width)
         sample.add(frame, np.arange(frame.height))
-        hints = Hints(forced_kinds(names, numeric, categorical), self.scale, given=self._given())
+        hints = Hints(
+            forced_kinds(names, numeric, categorical),
+            self.scale,
+            given=self._given(),
+            rich=self.rich,
+        )
         self.encoding_: Any = fit_encoding(sample.frame(), hints, _warn)
-        self.kinds_ = {column.name: column.kind for column in self.encoding_.columns}
+        self.kinds_ = {
+            column.name: column.kind for column in self.encoding_.columns if column.kind != "gap"
+        }
         self.columns_ = names
         self.n_features_in_ = len(X.columns) if hasattr(X, "columns") else len(names)
         self.__dict__.pop("feature_names_in_", None)
@@ -111,7 +124,7 @@ class TableEncoder(TransformerMixin, Estimator):
     def _given(self) -> Style:
         return Style.from_settings(self.decimal, self.date_order)
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> Any:
         """The features, in float32."""
         check_is_fitted(self)
         frame, has_header = _table(X)
@@ -124,12 +137,12 @@ class TableEncoder(TransformerMixin, Estimator):
             frame = frame.rename(dict(zip(frame.columns, self.columns_, strict=True)))
         table, encoding = frame.to_dict(), self.encoding_
         dialect = encoding.dialect_of(table, self._given(), encoding.dialect)
-        return np.asarray(encoding.encode(table, dialect, _warn))
+        return encoding.encode(table, dialect, _warn)
 
     def inverse_transform(self, X: Any) -> Any:
         """The nearest table of the columns in use: pandas if it was fitted on that, else Polars."""
         check_is_fitted(self)
-        features = check_array(X)
+        features = check_array(X, accept_sparse="csr")
         if features.shape[1] != self.encoding_.n_features:
             raise ValueError(
                 f"X has {features.shape[1]} features, not {self.encoding_.n_features}."

@@ -4,15 +4,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
+from corelet._compile import compiled
 from corelet._types import Array, Matrix
 from corelet.kernels.elementary import apply_profile
 from corelet.model import Kernel
 from corelet.model.basis import PlainBasis, squared_norms
-from corelet.rows import Rows, block_slices, dense, parallel_map
+from corelet.rows import Rows, dense, parallel_map
 
 # Up to this width, dense points cost little memory and make every product quicker.
 DENSE_WIDTH = 4096
+# From this width on, products cost more than mirroring a Gram matrix, a band of rows at a time.
+_SYMMETRIC_WIDTH, _BAND = 100, 384
 
 
 def as_points(X: Matrix) -> Matrix:
@@ -92,18 +96,67 @@ class Basis(PlainBasis):
         apply_profile(values, rows, points, self.kernel.order, False)
         return values
 
+    def nearly_nearest(self, X: Matrix, reach: Array) -> tuple[Array, Array]:
+        """Pairs of a row and a point whose ``t`` is within the nearest point's ``reach`` of its."""
+        found = [(np.empty(0, np.intp),) * 2]
+        for tile in self._tiles(X.shape[0]):
+            cross = self._terms(X[tile])[0]
+            cross += self._point_terms
+            nearest = cross.argmin(axis=1)
+            bar = cross[np.arange(len(cross)), nearest] + reach[nearest].astype(self.dtype)
+            rows, points = np.divmod(np.flatnonzero(cross <= bar[:, None]), len(self))
+            found.append((tile.start + rows, points))
+        return np.concatenate([rows for rows, _ in found]), np.concatenate([p for _, p in found])
+
     def gram(self) -> Array:
         """The kernel among the points, in float64."""
-        precise = self.precise()
-        gram = np.empty((len(self), len(self)))
+        return (self if self.dtype == np.float64 else self.precise()).own_gram()
 
-        def fill(part: slice) -> None:
-            gram[part] = precise.values(self.points[part])
+    def own_gram(self) -> Array:
+        """The kernel among the points, in the basis's precision."""
+        if sparse.issparse(self.points) or self.points.shape[1] < _SYMMETRIC_WIDTH:
+            gram = np.empty((len(self), len(self)), self.dtype)
 
-        parallel_map(fill, block_slices(len(self)))
+            def fill(tile: slice) -> None:
+                values = self._finish(
+                    *self._terms(self.points[tile], out := gram[tile]), slope=False
+                )
+                if values is not out:
+                    out[:] = values
+
+            parallel_map(fill, self._tiles(len(self)))
+        else:
+            gram = self._symmetric_gram()
         if self.kernel.isotropic:
             np.fill_diagonal(gram, 1.0)
         return gram
+
+    def _symmetric_gram(self) -> Array:
+        """Each band of rows is made up to the diagonal and mirrored, which halves the products."""
+        gram = np.empty((len(self), len(self)), self.dtype)
+
+        def fill(start: int) -> None:
+            band = slice(start, min(start + _BAND, len(self)))
+            cross = self._moved[band] @ self._factor[:, : band.stop]
+            if self.kernel.isotropic:
+                terms = self._point_terms
+                apply_profile(cross, terms[band], terms[: band.stop], self.kernel.order, False)
+            else:
+                cross = self.kernel.polynomial(cross)
+            gram[band, : band.stop] = cross
+            _mirror(gram, start, band.stop)
+
+        parallel_map(fill, range(0, len(self), _BAND)[::-1])
+        return gram
+
+
+@compiled
+def _mirror(gram: Array, start: int, stop: int) -> None:
+    """Copy these rows, left of the diagonal block, into their columns."""
+    for left in range(0, start, 16):  # Narrow strips stay in the cache.
+        for j in range(left, min(left + 16, start)):
+            for i in range(start, stop):
+                gram[j, i] = gram[i, j]
 
 
 def self_similarity(kernel: Kernel, X: Matrix) -> Array:

@@ -3,6 +3,20 @@
 from corelet.model.expansion import Expansion
 from corelet.model.fitted import Model
 from corelet.model.kernel import KERNEL_NAMES, Kernel
-from corelet.model.outputs import Classes
+from corelet.model.outputs import Classes, Novelty, Quantities
+from corelet.model.parts import Cells, Machine, Mapped, Pairs, Sum
 
-__all__ = ["KERNEL_NAMES", "Classes", "Expansion", "Kernel", "Model"]
+__all__ = [
+    "KERNEL_NAMES",
+    "Cells",
+    "Classes",
+    "Expansion",
+    "Kernel",
+    "Machine",
+    "Mapped",
+    "Model",
+    "Novelty",
+    "Pairs",
+    "Quantities",
+    "Sum",
+]

@@ -28,7 +28,9 @@ def write_archive(fields: Fields, file: IO[bytes]) -> None:
     header |= {name: value for name, value in fields.items() if name not in arrays}
     with zipfile.ZipFile(file, "w") as archive:
         # ZipInfo's fixed date makes equal models equal files.
-        text = json.dumps(header, indent=1, default=lambda value: value.item())
+        text = json.dumps(
+            header, indent=1 if header["version"] == 1 else None, default=lambda value: value.item()
+        )
         archive.writestr(zipfile.ZipInfo(_HEADER), text, zipfile.ZIP_DEFLATED)
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy")

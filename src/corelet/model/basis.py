@@ -1,5 +1,7 @@
 """The kernel between rows and a fixed set of points, by matrix products."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -20,6 +22,17 @@ def is_sparse(X: Matrix) -> bool:
 def dense(X: Matrix) -> Array:
     """The matrix as an array, not copied if it is one."""
     return np.asarray(X.toarray() if is_sparse(X) else X)
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """Put matrices one under another."""
+    if len(matrices) == 1:
+        return matrices[0]
+    if not any(map(is_sparse, matrices)):
+        return np.concatenate(matrices)
+    from scipy import sparse  # Whoever made a sparse matrix has it.
+
+    return sparse.vstack([sparse.csr_matrix(matrix) for matrix in matrices], format="csr")
 
 
 def squared_norms(X: Matrix) -> Array:

@@ -31,5 +31,11 @@ class Expansion:
         scores: Array = self._bases[key].combine(X, self.coef[:, :-1]) + self.coef[:, -1]
         return scores
 
+    def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Expansion":
+        """The machine whose scores are ``scale * f(x) + offset``."""
+        coef = scale * self.coef
+        coef[:, -1] += offset
+        return Expansion(self.kernel, self.points, coef, precision)
+
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Expansion, (self.kernel, self.points, self.coef, self.precision)

@@ -1,18 +1,31 @@
 """A model as JSON fields and named arrays, for the model file and for pickles."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from corelet._types import Array, Matrix
-from corelet.model.basis import is_sparse
+from corelet.model.basis import PlainBasis, is_sparse
 from corelet.model.expansion import Expansion
 from corelet.model.fitted import Model
 from corelet.model.kernel import KERNEL_NAMES, Kernel
-from corelet.model.outputs import Classes
+from corelet.model.maps import CurvedMap, Patches, Projection
+from corelet.model.outputs import Classes, Novelty, Output, Quantities
+from corelet.model.parts import Cells, Machine, Mapped, Pairs, Sum
 
 # Values are JSON's, or arrays, which the archive stores as members of their own.
 Fields = dict[str, Any]
+_MAPS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "curves": (
+        CurvedMap,
+        ("width", "plain", "columns", "ends", "knots", "values", "linear", "centre"),
+    ),
+    "projection": (Projection, ("width", "kept", "used", "linear", "bias")),
+    "patches": (Patches, ("shape", "side", "grid", "filters", "bias", "mean", "axes")),
+}
+# An array's header and its two entries in the archive.
+_MEMBER_BYTES = 220
 
 
 def require(holds: Any, what: str) -> None:
@@ -23,11 +36,81 @@ def require(holds: Any, what: str) -> None:
 
 def model_fields(model: Model) -> Fields:
     """All that ``read_model`` needs."""
-    machine, kernel = model.machine, model.machine.kernel
+    return _machine_fields(model.machine) | _output_fields(model.output)
+
+
+def read_model(fields: Fields) -> Model:
+    """The model, checked."""
+    machine, output = _read_machine(fields), _read_output(fields)
+    if isinstance(output, Classes):
+        n_heads = len(output.labels) if len(output.labels) > 2 else 1
+    else:
+        n_heads = machine.n_heads if isinstance(output, Quantities) and not output.is_flat else 1
+    require(machine.n_heads == n_heads, "its coefficients are")
+    return Model(machine, output)
+
+
+def machine_bytes(machine: Machine) -> int:
+    """About what a machine adds to a model file, before compression."""
+    arrays = (value for value in _machine_fields(machine).values() if isinstance(value, np.ndarray))
+    return sum(array.nbytes + _MEMBER_BYTES for array in arrays)
+
+
+def _nested(prefix: str, fields: Fields) -> Fields:
+    """A part's fields under its prefix, with its floats in the narrowest type that holds them."""
+    return {f"{prefix}.{name}": _narrowed(value) for name, value in fields.items()}
+
+
+def _narrowed(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return next(
+                cast for kind in ("f2", "f4", "f8") if ((cast := value.astype(kind)) == value).all()
+            )
+    is_positions = isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.size < 300
+    return value.tolist() if is_positions else value  # A short list is smaller than a member.
+
+
+def _inner(prefix: str, fields: Fields) -> Fields:
+    """The fields under a prefix, with their arrays widened again."""
+
+    def widened(value: Any) -> Any:
+        if isinstance(value, list):
+            return np.array(value, np.int64)
+        return value.astype(np.float32) if getattr(value, "dtype", None) == np.float16 else value
+
+    start = f"{prefix}."
     return {
-        **label_fields(model.output.labels),
-        "n_features": machine.points.shape[1],
-        "sharpness": model.output.sharpness,
+        name.removeprefix(start): widened(v) for name, v in fields.items() if name.startswith(start)
+    }
+
+
+def _read_mapped(fields: Fields) -> Mapped:
+    kind, names = _MAPS[fields["map"]]
+    stored = _inner("map", fields)
+    mapping = kind(**{name: stored[name] for name in names})
+    require(all(np.isfinite(stored[name]).all() for name in names), "its map is")
+    machine = _read_machine(_inner("inner", fields))
+    require(mapping.width == fields["n_features"], "its map is")
+    machine.scores(mapping.transform(np.zeros((1, mapping.width))), PlainBasis)  # Shapes must fit.
+    return Mapped(mapping, machine)
+
+
+def _machine_fields(machine: Machine) -> Fields:
+    if isinstance(machine, Mapped):
+        kind = next(name for name, (kind, _) in _MAPS.items() if isinstance(machine.map, kind))
+        stored = {name: getattr(machine.map, name) for name in _MAPS[kind][1]}
+        own = {"map": kind, "n_features": machine.map.width}
+        return own | _nested("map", stored) | _nested("inner", _machine_fields(machine.machine))
+    if isinstance(machine, Sum):
+        fields: Fields = {
+            "sum": {"weights": machine.weights.tolist(), "offset": machine.offset.tolist()}
+        }
+        for at, inner in enumerate(machine.machines):
+            fields |= _nested(str(at), _machine_fields(inner))
+        return fields | {"n_features": fields["0.n_features"]}
+    kernel, points = machine.kernel, machine.points
+    fields = {
         "kernel": {
             "name": kernel.name,
             "gamma": kernel.gamma,
@@ -36,26 +119,100 @@ def model_fields(model: Model) -> Fields:
             "nu": kernel.nu,
         },
         "precision": machine.precision,
-        **matrix_fields("points", machine.points),
-        "coef": machine.coef,
+        "n_features": points.shape[1],
+        **matrix_fields("points", points),
+    }
+    if isinstance(machine, Expansion):
+        return fields | {"coef": machine.coef}
+    if isinstance(machine, Pairs):
+        return fields | {
+            "split": "pairs",
+            "n_classes": machine.n_classes,
+            "coef": machine.contests.coef,
+        }
+    return fields | {
+        "split": "cells",
+        **matrix_fields("centres", machine.centres),
+        "cell_sizes": np.array([part.points.shape[0] for part in machine.parts]),
+        "active": machine.active,
+        "constants": machine.constants,
+        "coef": np.concatenate([part.coef.ravel() for part in machine.parts]),
     }
 
 
-def read_model(fields: Fields) -> Model:
-    """The model, checked."""
-    given, coef, labels = fields["kernel"], fields["coef"], read_labels(fields)
+def _read_machine(fields: Fields) -> Machine:
+    if "map" in fields:
+        return _read_mapped(fields)
+    if "sum" in fields:
+        weights, offset = (np.array(fields["sum"][name], float) for name in ("weights", "offset"))
+        machines = tuple(_read_machine(_inner(str(at), fields)) for at in range(len(weights)))
+        require(np.isfinite([*weights, *offset]).all(), "its sum is")
+        require({machine.n_heads for machine in machines} == {len(offset)}, "its sum is")
+        return Sum(machines, weights, offset)
+    given, coef, precision = fields["kernel"], fields["coef"], fields["precision"]
     kernel = Kernel(given["name"], given["gamma"], given["degree"], given["coef0"], given["nu"])
     require(kernel.name in KERNEL_NAMES and kernel.nu in (0.5, 1.5, 2.5), "its kernel is")
     require(0 < kernel.gamma < np.inf and 0 <= kernel.coef0 < np.inf, "its gamma or coef0 is")
     require(isinstance(kernel.degree, int) and kernel.degree > 0, "its degree is")
-    require(fields["sharpness"] is None or 0 < fields["sharpness"] < np.inf, "its sharpness is")
-    require(fields["precision"] in ("float32", "float64"), "its precision is")
-    points = read_matrix(fields, "points", fields["n_features"])
-    shape = len(labels) if len(labels) > 2 else 1, points.shape[0] + 1
-    require(labels.ndim == 1 and len(labels) > 1, "its classes are")
-    require(coef.shape == shape and np.isfinite(coef).all(), "its coefficients are")
-    machine = Expansion(kernel, points, coef, fields["precision"])
-    return Model(machine, Classes(labels, fields["sharpness"]))
+    require(precision in ("float32", "float64"), "its precision is")
+    require(np.isfinite(coef).all(), "its coefficients are")
+    points, split = read_matrix(fields, "points", fields["n_features"]), fields.get("split")
+    if split == "cells":
+        return _read_cells(fields, Expansion(kernel, points, coef, precision))
+    require(coef.shape[1:] == (points.shape[0] + 1,), "its coefficients are")
+    expansion = Expansion(kernel, points, coef, precision)
+    if split is None:
+        return expansion
+    n_classes = fields["n_classes"]
+    require(split == "pairs" and 2 * len(coef) == n_classes * (n_classes - 1), "its pairs are")
+    return Pairs(expansion, n_classes)
+
+
+def _read_cells(fields: Fields, joined: Expansion) -> Cells:
+    centres = read_matrix(fields, "centres", joined.points.shape[1])
+    sizes, active, constants = (
+        fields["cell_sizes"],
+        fields["active"].astype(bool),
+        fields["constants"],
+    )
+    require(sizes.sum() == joined.points.shape[0] and sizes.min() > 0, "its cells are")
+    require(constants.shape == active.shape == (centres.shape[0], active.shape[1]), "its cells are")
+    coefs = np.split(joined.coef, np.cumsum(active.sum(axis=1) * (sizes + 1))[:-1])
+    parts = tuple(
+        replace(
+            joined, points=joined.points[end - size : end], coef=coef.reshape(heads.sum(), size + 1)
+        )
+        for end, size, heads, coef in zip(np.cumsum(sizes), sizes, active, coefs, strict=True)
+    )
+    return Cells(centres, parts, active, constants)
+
+
+def _output_fields(output: Output) -> Fields:
+    if isinstance(output, Classes):
+        threshold = {} if output.threshold is None else {"threshold": output.threshold}
+        return label_fields(output.labels) | {"sharpness": output.sharpness} | threshold
+    if isinstance(output, Novelty):
+        return {"task": "one-class", "novelty_offset": output.offset}
+    intervals = {"interval_coverages": output.coverages, "interval_widths": output.widths}
+    return {"task": "regression", "is_flat": output.is_flat, **intervals}
+
+
+def _read_output(fields: Fields) -> Output:
+    if (task := fields.get("task")) == "one-class":
+        require(0 < fields["novelty_offset"] < np.inf, "its offset is")
+        return Novelty(fields["novelty_offset"])
+    if task == "regression":
+        coverages, widths = fields["interval_coverages"], fields["interval_widths"]
+        require(
+            coverages is widths is None or len(coverages) == len(widths) > 0, "its intervals are"
+        )
+        return Quantities(bool(fields["is_flat"]), coverages, widths)
+    labels, sharpness = read_labels(fields), fields["sharpness"]
+    require(task is None and labels.ndim == 1 and len(labels) > 1, "its classes are")
+    require(sharpness is None or 0 < sharpness < np.inf, "its sharpness is")
+    threshold = fields.get("threshold")
+    require(threshold is None or (0 < threshold < 1 and len(labels) == 2), "its threshold is")
+    return Classes(labels, sharpness, threshold)
 
 
 def label_fields(labels: Array) -> Fields:

@@ -15,6 +15,8 @@ class Problem:
     C: float
     task: Task
     fit_intercept: bool = True
+    # Added to every row's loss, times the intercept. With the hinge it is the one-class ``nu``.
+    intercept_cost: float = 0.0
 
     def terms(self, y: Array, scores: Array, heads: Array | slice = slice(None)) -> Terms:
         """The loss and its derivatives at the scores of these heads, shape (rows, heads)."""

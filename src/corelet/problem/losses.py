@@ -2,7 +2,8 @@
 
 All are one family in the margin ``u``, which is ``t * f`` for signs and ``f - t`` for numbers: zero
 between two edges, quadratic outside them, and linear once the slope reaches a cap. The hinge is the
-member whose slope jumps straight to the cap.
+member whose slope jumps straight to the cap, and the log loss the one whose corner is rounded
+everywhere.
 """
 
 import math
@@ -33,6 +34,8 @@ class Loss(NamedTuple):
     high_curvature: float = 0.0
     max_slope: float = math.inf
     on_residual: bool = False
+    # The corner at ``low`` is rounded as ``log(1 + exp(-u))``, and the curvature is only its bound.
+    logistic: bool = False
 
     @property
     def smooth(self) -> bool:
@@ -51,6 +54,8 @@ class Loss(NamedTuple):
 
     def norm_bound(self, strength: float, feature_norm: float = 1.0) -> float:
         """``H``: no optimum of that objective is longer."""
+        if self.logistic:
+            return math.sqrt(2 * math.log(2) * strength)
         if self.smooth:
             return math.sqrt(strength / 2)
         return min(strength * feature_norm, math.sqrt(strength))
@@ -58,7 +63,11 @@ class Loss(NamedTuple):
     def slope_bound(self, strength: float, radius: float) -> float:
         """``A``: the largest ``strength * |slope|`` for margins within the radius."""
         return strength * float(
-            np.abs(self.at(np.ones(2), np.array([-radius, radius])).slope).max()
+            np.abs(
+                self.at(
+                    np.full(2, 0.0 if self.on_residual else 1.0), np.array([-radius, radius])
+                ).slope
+            ).max()
         )
 
     def at(self, targets: Array, scores: Array) -> Terms:
@@ -83,9 +92,29 @@ def odm(theta: float, mu: float) -> Loss:
     return Loss(1.0 - theta, curvature, 1.0 + theta if mu else math.inf, mu * curvature)
 
 
+def log_loss() -> Loss:
+    """``log(1 + exp(-u))``."""
+    return Loss(0.0, 0.25, max_slope=1.0, logistic=True)
+
+
 def squared_hinge() -> Loss:
     """``max(1 - u, 0)^2``."""
     return odm(0.0, 0.0)
+
+
+def squared_epsilon_insensitive(epsilon: float) -> Loss:
+    """``max(|u| - epsilon, 0)^2``."""
+    return Loss(-epsilon, 2.0, epsilon, 2.0, on_residual=True)
+
+
+def epsilon_insensitive(epsilon: float) -> Loss:
+    """``max(|u| - epsilon, 0)``."""
+    return Loss(-epsilon, math.inf, epsilon, math.inf, 1.0, on_residual=True)
+
+
+def huber(epsilon: float, slope: float = 1.0) -> Loss:
+    """``max(|u| - epsilon, 0)^2 / 2``, and a straight line once it is as steep as ``slope``."""
+    return Loss(-epsilon, 1.0, epsilon, 1.0, slope, on_residual=True)
 
 
 @formula
@@ -99,6 +128,15 @@ def evaluate(loss: Loss, target: float, score: float) -> tuple[float, float, flo
     """The ``Terms`` at one score."""
     sign, origin = orient(loss, target)
     margin = sign * (score - origin)
+    if loss.logistic:
+        small = math.exp(-abs(margin))
+        wrong = (small if margin > 0 else 1.0) / (1 + small)
+        return (
+            math.log1p(small) + max(-margin, 0.0),
+            -sign * wrong,
+            wrong * (1 - wrong) + 1e-12,
+            0.0,
+        )
     if margin > loss.high:
         distance, curvature, outward = margin - loss.high, loss.high_curvature, sign
     elif margin > loss.low:

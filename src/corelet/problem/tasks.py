@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from corelet import policy
 from corelet._types import Array
+from corelet.model.outputs import log_chances
 
 
 class Task(Protocol):
@@ -28,6 +29,16 @@ class Task(Protocol):
         """Each row's error, and a smoother form of it that is less noisy to compare."""
 
 
+class Supervised(Task, Protocol):
+    """A task whose scores can be read as a distribution of the target."""
+
+    def likelihood(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        """Each row's log loss or squared error over all heads, and its gradient in the scores."""
+
+    def best_constant(self, y: Array, weight: Array) -> Array:
+        """The scores that minimise that, if every row gets the same."""
+
+
 @dataclass(frozen=True)
 class Classification:
     """``y`` holds class numbers, which are the strata too. Each head is one against the rest."""
@@ -45,6 +56,51 @@ class Classification:
     def errors(self, scores: Array, y: Array) -> tuple[Array, Array]:
         margin = lead(scores, y)
         return margin <= 0, expit(-margin / policy.SOFTNESS)
+
+    def likelihood(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        logs, own = log_chances(scores, 1.0), (np.arange(len(y)), y)
+        slopes = np.exp(np.maximum(logs, -40))  # Denormal numbers are very slow.
+        slopes[own] -= 1
+        return -logs[own], 2 * slopes[:, 1:] if self.n_heads == 1 else slopes
+
+    def best_constant(self, y: Array, weight: Array) -> Array:
+        logs = np.log(np.bincount(y, weight, self.n_strata) / weight.sum() + 1e-6)
+        return np.asarray(np.diff(logs) / 2 if self.n_heads == 1 else logs - logs.mean())
+
+
+@dataclass(frozen=True)
+class Regression:
+    """``y`` has a column for each head, of unit variance, so an error is a share of that."""
+
+    n_heads: int
+    n_strata: int = 1
+
+    def targets(self, y: Array) -> Array:
+        return y
+
+    def errors(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        squares = np.square(scores - y).mean(axis=1)
+        return squares, squares
+
+    def likelihood(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        return self.errors(scores, y)[0], 2 * (scores - y) / self.n_heads
+
+    def best_constant(self, y: Array, weight: Array) -> Array:
+        return np.asarray(np.average(y, axis=0, weights=weight))
+
+
+@dataclass(frozen=True)
+class OneClass:
+    """Every row is of the one class, and a score under 1 takes it for an outlier."""
+
+    n_heads: int = 1
+    n_strata: int = 1
+
+    def targets(self, y: Array) -> Array:
+        return np.ones((len(y), 1), np.int8)
+
+    def errors(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        return scores[:, 0] < 1, np.maximum(1 - scores[:, 0], 0)
 
 
 def lead(scores: Array, y: Array) -> Array:

@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from corelet import policy
 from corelet._types import Array
 from corelet.condense.candidates import Candidates
 from corelet.condense.learners import fit_predict
 from corelet.report.scores import accuracy_figures, confusion
-from corelet.rows import Block, Dataset, parallel_map, seeds, split
+from corelet.rows import Block, Dataset, Rows, dense, parallel_map, seeds
 
 # Ordinary learners are slow, so they see at most this many rows, and this many cells.
 _BASELINE_ROWS, _BASELINE_CELLS = 10_000, 2_000_000
+# Boosting sees at most this many cells, counted once for each of its trees in a round.
+_BOOSTED_CELLS = 20_000_000
 
 
 def baseline_sample(data: Dataset, seed: int) -> Block:
@@ -73,14 +76,24 @@ def mean_figures(confusions: dict[str, Array]) -> dict[str, Any]:
     return means | {"scored_rows": first["scored_rows"], "learners": each}
 
 
-def accuracy_by_size(classifier: Any, data: Dataset, held: Block, seed: int) -> dict[int, float]:
-    """The held-out accuracy of the same classifier with fewer core points."""
-    size, curve = classifier.core_points_.shape[0], {}
-    sample = data.sample(50_000, 200e6, seed + seeds.SIZE_CURVE)
-    sample = Dataset.scan(split(sample.rows.collect()), data.strata)
-    for n_core in sorted({size // share for share in (32, 16, 8, 4, 2)}):
-        if n_core >= len(data.strata):
-            settings = {"n_core": n_core, "diameter": None, "refine": False, "probability": False}
-            smaller = clone(classifier).set_params(solver="auto", **settings).fit(sample)
-            curve[smaller.core_points_.shape[0]] = float(smaller.score(held.X, data.strata[held.y]))
-    return curve
+def boosting_figures(data: Dataset, scored: Rows, seed: int) -> dict[str, Any] | None:
+    """What default gradient boosting scores on the same rows; None where it would be very slow."""
+    if data.n_features > policy.SPARSE_FEATURES or len(data.strata) > policy.MAX_PAIRED_CLASSES:
+        return None
+    most = _BOOSTED_CELLS // (data.n_features * max(len(data.strata) - 1, 1))
+    rows = data.sample(max(most, 2000), np.inf, seed + seeds.BASELINE_SAMPLE).rows.collect()
+    has_classes = rows.y.ndim == 1
+    kind = HistGradientBoostingClassifier if has_classes else HistGradientBoostingRegressor
+    can_stop = np.unique(rows.stratum, return_counts=True)[1].min() > 1  # It splits by class.
+    booster = kind(early_stopping="auto" if can_stop else False, random_state=seed)
+    booster.fit(dense(rows.X), rows.y.ravel(), rows.weight / rows.weight.mean())
+
+    def add(totals: Array, block: Block) -> Array:
+        if not len(block):
+            return totals
+        misses = booster.predict(dense(block.X)) - block.y.ravel()
+        return np.asarray(totals + np.array([len(block), (misses == 0).sum(), misses @ misses]))
+
+    n_rows, n_right, squares = scored.fold(add, np.zeros(3))
+    score = {"accuracy": n_right / n_rows} if has_classes else {"rmse": (squares / n_rows) ** 0.5}
+    return score | {"n_rows": len(rows)}

@@ -1,30 +1,23 @@
-"""The charts of the two reports."""
+"""The charts of a condensed set."""
 
 from typing import Any
 
 import numpy as np
 
 from corelet._types import Array, Matrix
-from corelet.condense.learners import LEARNERS
 from corelet.estimators.classifiers import CoresetSVC
-from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.input_format import InputFormat
-from corelet.model.outputs import decide
 from corelet.problem.tasks import lead
 from corelet.report import figures
 from corelet.report.baselines import (
     Evaluation,
-    accuracy_by_size,
     baseline_sample,
     mean_figures,
     random_rows,
 )
 from corelet.report.page import Chart
-from corelet.report.scores import accuracy_figures
 from corelet.rows import Block, Dataset, dense
 from corelet.tables.encoding import Encoding, MatrixEncoding
-
-_RIVALS = ("svc", "logistic", "knn", "forest")
 
 
 def _points_chart(
@@ -50,65 +43,6 @@ def _points_chart(
 def _margins_chart(scores: Array, held: Block, whose: str) -> Chart:
     caption = f"How far {whose} puts each scored row on the right side of its nearest rival class."
     return Chart("Margin distribution", figures.margin_distribution(lead(scores, held.y)), caption)
-
-
-def training_charts(
-    model: EncodedModel, data: Dataset, held: Block | None, counts: Array | None, seed: int
-) -> list[Chart]:
-    """``held`` are rows that the model has not seen, and ``counts`` its confusion on all such."""
-    classifier, classes = model.estimator, model.input_format.labels.levels
-    sample, points, charts = baseline_sample(data, seed), classifier.core_points_, []
-    if held is not None and counts is not None:
-        scores = model.scores(held.X)
-        accuracy = float(np.mean(decide(scores) == held.y))
-        curves = {
-            "this model": {points.shape[0]: accuracy},
-            "fewer points": accuracy_by_size(classifier, data, held, seed),
-        }
-        rivals = Evaluation(
-            {name: LEARNERS[name]() for name in _RIVALS}, held, len(classes), seed
-        ).confusions(sample)
-        bars = {"corelet": accuracy} | {
-            name: accuracy_figures(c)["accuracy"] for name, c in rivals.items()
-        }
-        seen = (
-            "the same rows" if len(sample) == data.n_rows else f"a sample of {len(sample):,} rows"
-        )
-        charts = [
-            Chart(
-                "Accuracy against size",
-                figures.accuracy_against_size(curves, "Core points", "Accuracy"),
-                f"The same settings with fewer core points, on {len(held):,} scored rows.",
-            ),
-            Chart(
-                "Learners side by side",
-                figures.grouped_bars({"": bars}, "Accuracy"),
-                f"The others are untuned, and fitted on {seen}.",
-            ),
-            Chart(
-                "Confusion matrix",
-                figures.confusion_matrix(counts, classes),
-                "Scored rows by true and predicted class.",
-            ),
-            _margins_chart(scores, held, "the model"),
-        ]
-    curve = {"objective": classifier.history_["objective"]}
-    return [
-        *charts,
-        Chart(
-            "Convergence",
-            figures.convergence(curve, "Pass", "Objective"),
-            "The final solve, which starts from the last stage's solution.",
-        ),
-        _points_chart(
-            "Core points",
-            model.input_format.encoding,
-            sample,
-            points,
-            decide(model.scores(points)),
-            classes,
-        ),
-    ]
 
 
 def condensing_charts(

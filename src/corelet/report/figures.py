@@ -77,7 +77,8 @@ def log_axis(axis: Any) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def _short(names: Sequence[str]) -> list[str]:
+def shortened(names: Sequence[str]) -> list[str]:
+    """Names that fit beside an axis."""
     return [name if len(name) <= 18 else f"{name[:17]}…" for name in names]
 
 
@@ -138,7 +139,7 @@ def confusion_matrix(counts: Array, classes: Sequence[str]) -> Figure:
         axes.set(xlabel="Predicted", ylabel="True")
         axes.grid(visible=False)
         if len(classes) <= _MAX_NAMED_CLASSES:
-            names, size = _short(classes), 9 if len(classes) <= 6 else 6.5
+            names, size = shortened(classes), 9 if len(classes) <= 6 else 6.5
             slanted = sum(map(len, names)) > 45
             axes.set_xticks(
                 range(len(names)),
@@ -220,7 +221,7 @@ def projection(rows: Block, points: Matrix, point_classes: Array, classes: Seque
             # A leading underscore would hide a label.
             figure.legend(
                 keys,
-                [f" {name}" for name in _short(classes)],
+                [f" {name}" for name in shortened(classes)],
                 loc="outside right center",
                 handletextpad=0,
             )
@@ -240,6 +241,6 @@ def pictures(pixels: Array, point_classes: Array, classes: Sequence[str]) -> Fig
                     ((picture - low) / span).squeeze(), cmap="gray", vmin=0, vmax=1, extent=corners
                 )
         axes.set(xlim=(0, n_columns), ylim=(len(shown) - 0.5, -0.5), xticks=[], frame_on=False)
-        axes.set_yticks(range(len(shown)), _short([classes[k] for k in shown]))
+        axes.set_yticks(range(len(shown)), shortened([classes[k] for k in shown]))
         axes.grid(visible=False)
     return figure

@@ -5,12 +5,81 @@ from typing import Any
 from corelet.rows.memory import format_size
 
 Headline = tuple[str, str, str]
+# Only the classes that are found least often get a line.
+_SHOWN_CLASSES = 3
 
 
 def score_headlines(summary: dict[str, Any]) -> list[Headline]:
-    """Accuracy, if there were rows to measure it on."""
-    if summary["accuracy"] is None:
-        return [("Accuracy", "unknown", "too few rows to hold any out; give a test file")]
+    """How well a model did, if there were rows to measure that on."""
+    if not summary["scored_rows"]:
+        return [("Score", "unknown", "too few rows to hold any out; give a test file")]
+    rows = f"on {summary['scored_rows']:,} {summary['scored_on']} rows"
+    if "r2" in summary:
+        return [
+            ("R²", f"{summary['r2']:.4f}", rows),
+            (
+                "RMSE",
+                f"{summary['rmse']:,.5g}",
+                f"always giving the mean: {summary['baseline_rmse']:,.5g}",
+            ),
+            *_rival_headlines(summary),
+            ("MAE", f"{summary['mae']:,.5g}", "the mean size of an error"),
+        ]
+    if "outlier_share" in summary:
+        auc = summary["roc_auc"]
+        ranking = [] if auc is None else [("AUC", f"{auc:.4f}", "for rows without the usual label")]
+        return [("Outliers", f"{summary['outlier_share']:.2%}", rows), *ranking]
+    accuracy, balanced = _accuracy_headlines(summary)
+    return [accuracy, *_rival_headlines(summary), balanced, *_class_headlines(summary)]
+
+
+def _rival_headlines(summary: dict[str, Any]) -> list[Headline]:
+    lines = []
+    if (usual := summary.get("baseline_accuracy")) is not None:
+        lines.append(("Doing nothing", f"{usual:.2%}", "always giving the commonest class"))
+    if boosting := summary.get("boosting"):
+        figure = f"{boosting['rmse']:,.5g}" if "rmse" in boosting else f"{boosting['accuracy']:.2%}"
+        remark = f"scikit-learn's default, fitted on {boosting['n_rows']:,} of the same rows"
+        lines.append(("Boosting's RMSE" if "rmse" in boosting else "Boosting", figure, remark))
+    return lines
+
+
+def _class_headlines(summary: dict[str, Any]) -> list[Headline]:
+    lines = []
+    if summary.get("roc_auc") is not None:
+        lines.append(
+            (
+                "AUC",
+                f"{summary['roc_auc']:.4f}",
+                f"average precision {summary['average_precision']:.4f}",
+            )
+        )
+    if summary.get("log_loss") is not None:
+        lines.append(("Log loss", f"{summary['log_loss']:.4f}", "of the probabilities"))
+    if summary.get("threshold") is not None:
+        lines.append(
+            (
+                "Threshold",
+                f"{summary['threshold']:.3g}",
+                "the probability above which the second class is chosen",
+            )
+        )
+    found = [(label, own) for label, own in summary.get("by_class", {}).items() if own["rows"]]
+    for label, own in sorted(found, key=lambda pair: pair[1]["recall"])[:_SHOWN_CLASSES]:
+        precision = (
+            "none predicted" if own["precision"] is None else f"precision {own['precision']:.1%}"
+        )
+        lines.append(
+            (
+                f"Recall of {label[:30]}",
+                f"{own['recall']:.1%}",
+                f"{precision}, F1 {own['f1']:.3f}; {own['rows']:,} rows",
+            )
+        )
+    return lines
+
+
+def _accuracy_headlines(summary: dict[str, Any]) -> list[Headline]:
     low, high = summary["accuracy_interval"]
     learners = list(summary.get("learners", ()))
     by = ", ".join(learners) or "mean recall of the classes"
@@ -42,6 +111,8 @@ def training_headlines(summary: dict[str, Any]) -> list[Headline]:
             f"fitted in {summary['fit_seconds']:.1f} s",
         ),
     ]
+    if summary["split"]:
+        lines.append(("Split", summary["split"], "each part has points of its own"))
     if summary["tuned"]:
         lines.append(
             (

@@ -1,13 +1,18 @@
-"""Accuracy figures from a confusion matrix."""
+"""The figures that say how well a model does."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
-from corelet.rows import Block
+from corelet.model import Classes, Quantities
+from corelet.rows import Block, join, seeds
+from corelet.rows.block import random_part
+from corelet.rows.dataset import Moments, moments
 
 NO_FIGURES: dict[str, Any] = {
     "accuracy": None,
@@ -15,6 +20,7 @@ NO_FIGURES: dict[str, Any] = {
     "balanced_accuracy": None,
     "scored_rows": 0,
 }
+_SAMPLE_SCORES = 2_500_000
 
 
 def confusion(truth: Array, guesses: Array, n_classes: int) -> Array:
@@ -23,10 +29,122 @@ def confusion(truth: Array, guesses: Array, n_classes: int) -> Array:
     return np.bincount(cells, minlength=(n_classes + 1) * n_classes).reshape(-1, n_classes)
 
 
-def model_confusion(model: EncodedModel, block: Block) -> Array:
-    """The model's confusion on encoded rows."""
-    return confusion(
-        block.y, model.model_.output.numbers(model.scores(block.X)), len(model.classes_)
+class Tally:
+    """Counts how a model does, block by block. Figures that rank rows come from a sample."""
+
+    def __init__(self, model: EncodedModel) -> None:
+        self._model, self.output, self.n_rows = model, model.model_.output, 0
+        self._most = max(_SAMPLE_SCORES // model.model_.machine.n_heads // 5, 10_000)
+        self._blocks: list[Block] = []
+        self._chance = 1.0
+        # A confusion matrix; or the sums of errors and their squares; or the outliers.
+        self.totals: Any = 0
+        self._targets: Moments | None = None
+
+    def add(self, rows: Block) -> None:
+        """Score some encoded rows."""
+        if not len(rows):
+            return
+        output, scores = self.output, self._model.scores(rows.X)
+        if isinstance(output, Classes):
+            self.totals += confusion(rows.y, output.numbers(scores), len(output.labels))
+        elif isinstance(output, Quantities):
+            errors, part = (scores - rows.y)[:, 0], moments(rows.y, np.ones(len(rows)))
+            self.totals += np.array([np.abs(errors).sum(), errors @ errors])
+            self._targets = part if self._targets is None else self._targets.merge(part)
+        else:
+            self.totals += int((scores < 0).sum())
+        self.n_rows += len(rows)
+        self._blocks.append(
+            random_part(rows.with_rows(scores), self._chance, seeds.CHARTED_ROWS, True)
+        )
+        if sum(map(len, self._blocks)) > self._most:
+            self._chance /= 2
+            self._blocks = [random_part(self.sample(), self._chance, seeds.CHARTED_ROWS, True)]
+
+    def sample(self) -> Block:
+        """Scored rows, with their scores in ``X``."""
+        return join(self._blocks)
+
+    def figures(self) -> dict[str, Any]:
+        """The summary's figures for the model's task."""
+        output = self.output
+        if isinstance(output, Classes):
+            return self._class_figures(output)
+        if self._targets is not None:
+            error, square = self.totals / self.n_rows
+            variance = float(self._targets.variance[0])
+            r2 = 1 - square / variance if variance else float(square < 1e-20)
+            figures = {"r2": r2, "rmse": square**0.5, "mae": error, "baseline_rmse": variance**0.5}
+            return figures | {"scored_rows": self.n_rows}
+        rows, auc = self.sample(), None
+        if (
+            rows.y.ndim == 1 and len(counts := Counter(rows.y.tolist())) > 1
+        ):  # All but the usual label.
+            auc = roc_auc_score(rows.y != counts.most_common(1)[0][0], -rows.X[:, 0])
+        return {
+            "outlier_share": self.totals / self.n_rows,
+            "roc_auc": auc,
+            "scored_rows": self.n_rows,
+        }
+
+    def _class_figures(self, output: Classes) -> dict[str, Any]:
+        counts, rows = self.totals, self.sample()
+        right, actual, guessed = counts.diagonal(), counts[:-1].sum(axis=1), counts.sum(axis=0)
+        by_class = {
+            label: {
+                "precision": right[k] / guessed[k] if guessed[k] else None,
+                "recall": right[k] / actual[k] if actual[k] else None,
+                "f1": 2 * right[k] / (actual[k] + guessed[k]) if actual[k] + guessed[k] else None,
+                "rows": actual[k],
+            }
+            for k, label in enumerate(self._model.input_format.labels.levels)
+        }
+        chances = None if output.sharpness is None else output.probabilities(rows.X)
+        return (
+            accuracy_figures(counts)
+            | ranking_figures(rows.X, chances, rows.y)
+            | {
+                "baseline_accuracy": actual.max() / self.n_rows,
+                "threshold": output.threshold,
+                "by_class": by_class,
+            }
+        )
+
+
+def ranking_figures(scores: Array, chances: Array | None, y: Array) -> dict[str, float | None]:
+    """AUC and average precision, as means over the classes if there are several; and log loss."""
+    by_class = scores if chances is None else chances
+    classes = [1] if by_class.shape[1] <= 2 else np.unique(y[y >= 0]).tolist()
+    pairs = [(y == k, by_class[:, k if by_class.shape[1] > 2 else -1]) for k in classes]
+    pairs = [pair for pair in pairs if 0 < pair[0].sum() < len(y)]
+    figures: dict[str, float | None] = {
+        name: float(np.mean([metric(*pair) for pair in pairs])) if pairs else None
+        for name, metric in (
+            ("roc_auc", roc_auc_score),
+            ("average_precision", average_precision_score),
+        )
+    }
+    own = None if chances is None else chances[y >= 0, y[y >= 0]]
+    return figures | {
+        "log_loss": None if own is None else float(-np.log(np.maximum(own, 1e-15)).mean())
+    }
+
+
+def misleading_accuracy(figures: dict[str, Any]) -> str | None:
+    """A notice, if the accuracy hides that a class is mostly missed."""
+    known = {
+        label: own["recall"] for label, own in figures["by_class"].items() if own["rows"] >= 10
+    }
+    if not known or (worst := min(known.values())) > min(0.5, figures["accuracy"] - 0.3):
+        return None
+    label = min(known, key=known.__getitem__)
+    remedy = "`threshold` f1" if len(figures["by_class"]) == 2 else "`class_weight`"
+    return (
+        "Accuracy misleads here: always giving the commonest class scores "
+        f"{figures['baseline_accuracy']:.1%}, "
+        f"and the model finds only {worst:.0%} of the {label!r} rows. To find more, train with "
+        f"{remedy}."
     )
 
 

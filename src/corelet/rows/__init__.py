@@ -1,8 +1,8 @@
 """The seam between algorithms and data: sources of row blocks, and passes over them."""
 
-from corelet.model.basis import dense
+from corelet.model.basis import dense, stack
 from corelet.rows.base import LocalRows, Rows, add, block_slices, from_arrays, split
-from corelet.rows.block import Block, group_sums, join, stack
+from corelet.rows.block import Block, group_sums, join
 from corelet.rows.dataset import Dataset
 from corelet.rows.threads import parallel_map, use_threads
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from corelet._progress import long_pass
 from corelet._types import Array, Matrix
-from corelet.rows.block import Block, join
+from corelet.rows.block import Block, join, select
 from corelet.rows.threads import n_threads, parallel_map
 
 R = TypeVar("R")
@@ -53,6 +53,11 @@ class Rows(ABC):
     def sum(self, function: Callable[[Any], R]) -> R:
         """The total of the function's results: numbers, arrays or tuples of them."""
         return reduce(add, self.map(function))
+
+    def apply_each(self, jobs: Sequence[tuple[Array, Callable[[Block], R]]]) -> Iterator[R]:
+        """Call each function on the rows at its sorted positions, as one block."""
+        for positions, function in jobs:
+            yield self.derive(partial(select, positions=positions)).apply(function)
 
     def collect(self) -> Block:
         """All rows as one block in this process."""

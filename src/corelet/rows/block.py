@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from corelet._types import Array, Matrix
+from corelet.model.basis import stack
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Block:
     def of_classes(X: Matrix, y: Array, weight: Array, index: Array) -> "Block":
         """Rows whose class numbers are both their targets and their strata."""
         return Block(X, y, weight, index, y)
+
+    @staticmethod
+    def of_numbers(X: Matrix, y: Array, weight: Array, index: Array) -> "Block":
+        """Rows with a column of ``y`` for each target, all of one stratum."""
+        return Block(X, y, weight, index, np.zeros(len(y), np.intp))
 
     def with_rows(self, X: Matrix) -> "Block":
         """A plain block of the same targets, weights, positions and strata."""
@@ -65,15 +71,6 @@ def uniform(positions: Array, seed: int) -> Array:
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     return np.asarray(((bits >> np.uint64(12)) + 0.5) / 2.0**52)
-
-
-def stack(matrices: Sequence[Matrix]) -> Matrix:
-    """Put matrices one under another."""
-    if len(matrices) == 1:
-        return matrices[0]
-    if any(sparse.issparse(matrix) for matrix in matrices):
-        return sparse.vstack([sparse.csr_matrix(matrix) for matrix in matrices], format="csr")
-    return np.concatenate(matrices)
 
 
 def join(blocks: Sequence[Block]) -> Block:
@@ -115,3 +112,25 @@ def group_sums(X: Matrix, groups: Array, weight: Array, n_groups: int) -> Matrix
     n_rows = len(groups)
     members = sparse.csc_matrix((weight, groups, np.arange(n_rows + 1)), (n_groups, n_rows))
     return members.tocsr() @ X
+
+
+def select(block: Block, positions: Array) -> Block:
+    """The block's rows that are at any of these sorted positions."""
+    slots = np.minimum(np.searchsorted(positions, block.index), len(positions) - 1)
+    wanted = positions[slots] == block.index
+    return block if wanted.all() else block[wanted]
+
+
+def random_part(block: Block, share: float, seed: int, held: bool) -> Block:
+    """A random share of the rows if ``held``, or else all the others."""
+    return block[(block.uniform(seed) < share) == held]
+
+
+def capped_chances(claims: Array, total: float) -> Array:
+    """Chances in proportion to the claims, none above 1, that add up to ``total``."""
+    if total >= len(claims):
+        return np.ones(len(claims))
+    ordered = np.sort(claims)[::-1]
+    # With the k largest certain, the rest share what is left.
+    rates = (total - np.arange(len(claims))) / np.cumsum(ordered[::-1])[::-1]
+    return np.asarray(np.minimum(rates[np.argmax(rates * ordered <= 1)] * claims, 1))

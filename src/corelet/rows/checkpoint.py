@@ -5,8 +5,9 @@ answered from the folder. No algorithm needs to know.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from corelet import __version__
 from corelet._atomic import atomic_file
+from corelet._types import Array
 from corelet.rows import Block, Rows
 
 R = TypeVar("R")
@@ -31,16 +33,23 @@ class CheckpointedRows(Rows):
         self._rows, self._folder, self._lineage = rows, folder, joblib.hash((__version__, lineage))
         self.is_local = rows.is_local
 
-    def sum(self, function: Callable[[Any], R]) -> R:
-        path = self._folder / _PATTERN.replace("*", joblib.hash((self._lineage, function)))
+    def _remembered(self, key: object, make: Callable[[], R]) -> R:
+        path = self._folder / _PATTERN.replace("*", joblib.hash((self._lineage, key)))
         # A pass that is absent or damaged is made again.
         with suppress(Exception), np.load(path, allow_pickle=False) as stored:
             return cast(R, tuple(stored[name][()] for name in stored.files))
-        total = self._rows.sum(function)
-        if type(total) is tuple:
+        result = make()
+        if type(result) is tuple:
             with atomic_file(path) as file:
-                np.savez(file, *cast(tuple[Any, ...], total))
-        return total
+                np.savez(file, *cast(tuple[Any, ...], result))
+        return result
+
+    def sum(self, function: Callable[[Any], R]) -> R:
+        return self._remembered(function, partial(self._rows.sum, function))
+
+    def apply_each(self, jobs: Sequence[tuple[Array, Callable[[Block], R]]]) -> Iterator[R]:
+        for job in jobs:
+            yield self._remembered(job, partial(next, self._rows.apply_each([job])))
 
     def derive(self, function: Callable[[Any], Block], *, keep: bool = False) -> Rows:
         return CheckpointedRows(

@@ -18,7 +18,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from corelet._types import Array
 from corelet.rows.base import LocalRows, Rows, add, split
-from corelet.rows.block import Block, join
+from corelet.rows.block import Block, join, select
+from corelet.rows.dataset import as_targets
 from corelet.rows.threads import use_threads
 
 R = TypeVar("R")
@@ -94,6 +95,15 @@ class ClusterRows(Rows):
         result: R = _task(lambda *parts: function(join(parts)), *blocks, n_jobs=None).compute()
         return result
 
+    def apply_each(self, jobs: Sequence[tuple[Array, Callable[[Block], R]]]) -> Iterator[R]:
+        def job(positions: Array, function: Callable[[Block], R]) -> Any:
+            blocks = self._each(
+                lambda rows: rows.derive(partial(select, positions=positions)).collect()
+            )
+            return _task(lambda *parts: function(join(parts)), *blocks)
+
+        yield from dask.compute(*(job(*each) for each in jobs))
+
     def gather(self) -> Rows:
         blocks = self._each(LocalRows.collect)
         size = -(-len(blocks) // _GATHERED_PARTITIONS)
@@ -145,7 +155,9 @@ def sample_of(X: Any) -> Any:
     return empty_partition(X) if _is_frame(X) else np.empty((1, X.shape[1]))
 
 
-def _as_rows(X: Any, y: Array, weight: Array | None, classes: Array, start: int) -> LocalRows:
+def _as_rows(
+    X: Any, y: Array, weight: Array | None, classes: Array | None, start: int
+) -> LocalRows:
     weight = np.ones(len(y)) if weight is None else np.array(weight, float)
     if not (np.isfinite(weight) & (weight >= 0)).all():
         raise ValueError("sample_weight must be finite and not negative.")
@@ -154,6 +166,8 @@ def _as_rows(X: Any, y: Array, weight: Array | None, classes: Array, start: int)
         if sparse.issparse(X)
         else np.asarray(X, float if X.dtype == object else None)
     )
+    if classes is None:
+        return split(Block.of_numbers(X, as_targets(y), weight, start + np.arange(len(y))))
     numbers = np.searchsorted(classes, _plain(y))
     return split(Block.of_classes(X, numbers, weight, start + np.arange(len(y))))
 
@@ -175,6 +189,15 @@ def _labels(y: Any) -> Array:
     return labels
 
 
+def _classes(labels: list[Any]) -> Array:
+    by_part = dask.compute(*(_task(_labels, part) for part in labels))
+    classes = np.unique(np.concatenate([found for found in by_part if len(found)] or by_part))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # That each occurs once, as here it must.
+        check_classification_targets(classes)
+    return classes
+
+
 def together(*collections: Any) -> tuple[Any, ...]:
     """The collections, computed as one graph.
 
@@ -190,8 +213,8 @@ def in_memory(*collections: Any) -> list[Any]:
     return [part if part is None or np.ndim(part) > 1 else _plain(part) for part in computed]
 
 
-def from_dask(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Array]:
-    """The rows of a Dask array or data frame, and their classes."""
+def from_dask(X: Any, y: Any, sample_weight: Any, as_classes: bool = True) -> tuple[Rows, Array]:
+    """The rows of a Dask array or data frame, and their strata. A number ``y`` serves every row."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     X, y, sample_weight = together(X, y, sample_weight)
@@ -203,19 +226,15 @@ def from_dask(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Array]:
             raise ValueError(f"X has {len(X):,} rows, but y or sample_weight has {len(column):,}.")
         return list(column.rechunk({0: X.chunks[0]}).to_delayed().ravel())
 
-    labels = beside_rows(y)
+    labels = [np.full(n, y) for n in X.chunks[0]] if np.isscalar(y) else beside_rows(y)
     weights = [None] * len(labels) if sample_weight is None else beside_rows(sample_weight)
-    by_part = dask.compute(*(_task(_labels, part) for part in labels))
-    classes = np.unique(np.concatenate([found for found in by_part if len(found)] or by_part))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # That each occurs once, as here it must.
-        check_classification_targets(classes)
+    classes = _classes(labels) if as_classes else None
     starts = np.cumsum([0, *X.chunks[0]])
     parts = zip(X.to_delayed().ravel(), labels, weights, starts[:-1].tolist(), strict=True)
     partitions = [
         _task(partial(_as_rows, classes=classes, start=start), *arrays) for *arrays, start in parts
     ]
-    return ClusterRows(dask.persist(*partitions)), classes
+    return ClusterRows(dask.persist(*partitions)), np.zeros(1, int) if classes is None else classes
 
 
 def map_rows(function: Callable[[Any], Array], X: Any, empty: Array) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -113,6 +113,8 @@ class Dataset:
     log_weight: float
     # The columns without their far cells, where a few of those would flatten the rest.
     bulk: Moments | None = None
+    # How a file's rows were encoded, for an estimator that speaks of their columns.
+    source_format: Any = None
     # Moves made-up rows to the nearest that their source could hold.
     rounding: Callable[[Array], Array] | None = None
 
@@ -224,6 +226,23 @@ class Dataset:
             return self
         chance = np.clip((least + _MIN_STRATUM_SAMPLE) / np.maximum(self.counts, 1), share, 1)
         return Dataset.scan(self.rows.sample(chance, seed).gather(), self.strata)
+
+
+def as_targets(y: Any) -> Array:
+    """Targets as finite floats, a column for each."""
+    values = np.asarray(dense(y))
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    try:
+        targets = values.astype(float).reshape(len(values), -1 if len(values) else 1)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The target y must be numbers ({error}). For classes, use a classifier."
+        ) from None
+    if not np.isfinite(targets).all():
+        what = "NaN" if np.isnan(targets).any() else "infinity"
+        raise ValueError(f"Input y contains {what}. Drop those rows.")
+    return targets
 
 
 def as_floats(X: Matrix) -> Matrix:

@@ -1,7 +1,7 @@
 """The exact kernel machine, by sequential minimal optimisation of the dual.
 
 With ``f = K @ beta + b``, the dual minimises ``beta @ K @ beta / 2`` plus a convex cost of each
-``beta[i]``, which is the loss's conjugate. An intercept adds ``sum(beta) = 0``.
+``beta[i]``, which is the loss's conjugate. An intercept fixes ``sum(beta)`` at its cost, usually 0.
 """
 
 import numpy as np
@@ -33,70 +33,118 @@ def _piece(
     return rate if room > 1e-14 * abs(alpha) else np.inf, curvature, room
 
 
+@formula
+def _largest(bits: Array) -> int:
+    """Where floats that are given as their bits are largest. Integer maxima vectorise."""
+    whole = bits.dtype.type
+    sign_shift, rest = whole(8 * bits.itemsize - 1), whole(np.iinfo(bits.dtype).max)
+    top = whole(~rest)
+    for k in range(len(bits)):
+        top = max(top, whole(bits[k] ^ ((bits[k] >> sign_shift) & rest)))  # In the floats' order.
+    wanted, where = whole(top ^ ((top >> sign_shift) & rest)), np.int32(0)
+    for k in range(len(bits)):
+        where = max(where, np.int32(k) if bits[k] == wanted else np.int32(0))
+    return int(where)
+
+
 @compiled
-def sweep(
+def _sweep(
     gram: Array,
-    diagonal: Array,
     target: Array,
     row_C: Array,
     loss: Loss,
     paired: bool,
     tol: float,
+    n_steps: int,
     beta: Array,
     fitted: Array,
+    gains: Array,
+    bits: Array,
 ) -> tuple[bool, float]:
-    """Take up to ``n / 2`` steps in place. Returns whether optimal, and the intercept."""
-    n = len(beta)
-    raise_rate, lower_rate, stiffness = np.empty(n), np.empty(n), np.empty(n)
-    gains = np.empty(n)
+    n, real = len(beta), gram.dtype.type
+    raise_rate, lower_rate = np.empty_like(fitted), np.empty_like(fitted)
+    stiffness = np.empty_like(fitted)
     for k in range(n):
         raise_rate[k] = _piece(loss, row_C[k], target[k], beta[k], 1.0)[0]
         lower_rate[k] = _piece(loss, row_C[k], target[k], beta[k], -1.0)[0]
-        stiffness[k] = diagonal[k] + 1 / (row_C[k] * loss.low_curvature) + 1e-12
+        stiffness[k] = gram[k, k] + 1 / (row_C[k] * loss.low_curvature) + 1e-12
     intercept = 0.0
-    for _ in range(n // 2 + 1):
-        up, down, best_up, best_down = 0, 0, np.inf, np.inf
+    for done in range(n_steps):
         for k in range(n):
-            if raise_rate[k] + fitted[k] < best_up:
-                up, best_up = k, raise_rate[k] + fitted[k]
-            if lower_rate[k] - fitted[k] < best_down:
-                down, best_down = k, lower_rate[k] - fitted[k]
-        if paired:
-            bounded = best_up + best_down < np.inf
-            sign, origin = orient(loss, target[0])
-            intercept = (best_down - best_up) / 2 if bounded else origin + sign * loss.low
-        if (best_up + best_down if paired else min(best_up, best_down)) >= -tol:
-            return True, intercept
-
-        row = gram[up]
+            gains[k] = -raise_rate[k] - fitted[k]
+        up = down = _largest(bits)
+        best_up, row = -gains[up], gram[up]
         if paired:  # The partner is chosen for its second-order gain, as in LIBSVM.
+            own = stiffness[up]
             for k in range(n):
-                rate = min(best_up + lower_rate[k] - fitted[k], 0.0)
-                gains[k] = rate * rate / max(stiffness[up] + stiffness[k] - 2 * row[k], 1e-12)
-            best = 0.0
+                gap = best_up + lower_rate[k] - fitted[k]
+                gap = gap if gap < 0 else real(0)
+                span = own + stiffness[k] - real(2) * row[k]
+                gains[k] = gap * gap / (span if span > real(1e-12) else real(1e-12))
+            down = _largest(bits)
+        best_down = lower_rate[down] - fitted[down]
+        # The worst violation is looked for only when the partner's own is small.
+        if not paired or not best_up + best_down < -tol or done == n_steps - 1:
             for k in range(n):
-                if gains[k] > best:
-                    down, best = k, gains[k]
+                gains[k] = fitted[k] - lower_rate[k]
+            down = _largest(bits)
+            best_down = -gains[down]
+            if paired:
+                sign, origin = orient(loss, target[0])
+                bounded = best_up + best_down < np.inf
+                intercept = (best_down - best_up) / 2 if bounded else origin + sign * loss.low
+                if best_up == np.inf and best_down < np.inf:  # Every row is at its cap.
+                    intercept = best_down
+            if (best_up + best_down if paired else min(best_up, best_down)) >= -tol:
+                return True, intercept
+
         moves = (
             (up, 1.0 if paired or best_up <= best_down else 0.0),
             (down, -1.0 if paired or best_up > best_down else 0.0),
         )
-        slope, curvature, room = 0.0, -2 * row[down] if paired else 0.0, np.inf
+        slope, curvature, room = 0.0, -2.0 * row[down] if paired else 0.0, np.inf
         for k, way in moves:
             if way:
                 rate, bend, reach = _piece(loss, row_C[k], target[k], beta[k], way)
                 slope += rate + way * fitted[k]
-                curvature += bend + diagonal[k]
+                curvature += bend + gram[k, k]
                 room = min(room, reach)
-        step = min(-slope / max(curvature, 1e-12), room)
+        step = min(max(-slope, 0.0) / max(curvature, 1e-12), room)
         for k, way in moves:
             beta[k] += way * step
             raise_rate[k] = _piece(loss, row_C[k], target[k], beta[k], 1.0)[0]
             lower_rate[k] = _piece(loss, row_C[k], target[k], beta[k], -1.0)[0]
-        other, rise, fall = gram[down], moves[0][1] * step, moves[1][1] * step
+        other, rise, fall = gram[down], real(moves[0][1] * step), real(moves[1][1] * step)
         for k in range(n):
             fitted[k] += rise * row[k] + fall * other[k]
     return False, intercept
+
+
+def sweep(
+    gram: Array,
+    target: Array,
+    row_C: Array,
+    problem: Problem,
+    tol: float,
+    n_steps: int,
+    beta: Array,
+    fitted: Array,
+) -> tuple[bool, float]:
+    """Take up to ``n_steps`` on one head, in place. Returns whether optimal, and the intercept."""
+    gains = np.empty_like(fitted)
+    scratch = gains, gains.view(f"i{gains.itemsize}")
+    return _sweep(
+        gram,
+        target,
+        row_C,
+        problem.loss,
+        problem.fit_intercept,
+        tol,
+        n_steps,
+        beta,
+        fitted,
+        *scratch,
+    )
 
 
 def solve_dual(
@@ -108,40 +156,46 @@ def solve_dual(
     *,
     tol: float,
     max_iter: int,
+    sweep_length: float = 0.5,
     progress: Progress = silent,
 ) -> Solution:
-    """Sweep until no optimality condition is violated by more than ``tol``, as ``SVC`` does."""
-    loss, row_C, diagonal = problem.loss, problem.C * weight, gram.diagonal().copy()
+    """Sweep until no optimality condition is violated by more than ``tol``, as ``SVC`` does.
+
+    A sweep is ``sweep_length`` steps for each row, in the precision of ``gram``.
+    """
+    loss, row_C, n_steps = problem.loss, problem.C * weight, int(sweep_length * len(y)) + 1
     targets = np.ascontiguousarray(problem.task.targets(y).T, float)
-    beta, fitted = np.zeros((2, *targets.shape))
-    if start is not None and _can_start(start, targets, problem):
+    beta, fitted = np.zeros(targets.shape), np.zeros(targets.shape, gram.dtype)
+    if problem.intercept_cost:
+        beta += feasible_start(row_C, problem)
+    elif start is not None and _can_start(start, targets, problem):
         # Shrinking a whole head keeps its sum at zero and brings it inside a smaller box.
         beta = start / np.maximum((np.abs(start) / (row_C * loss.max_slope)).max(1), 1)[:, None]
-        fitted = beta @ gram
+    if beta.any():
+        fitted = beta.astype(gram.dtype) @ gram
     intercept, pending = np.zeros(len(targets)), list(range(len(targets)))
     objectives: list[float] = []
 
     def advance(head: int) -> bool:
-        done, intercept[head] = sweep(
-            gram,
-            diagonal,
-            targets[head],
-            row_C,
-            loss,
-            problem.fit_intercept,
-            tol,
-            beta[head],
-            fitted[head],
-        )
+        state = beta[head], fitted[head]
+        done, intercept[head] = sweep(gram, targets[head], row_C, problem, tol, n_steps, *state)
         return done
 
     while pending and len(objectives) < max_iter:
         finished = parallel_map(advance, pending)
         pending = [head for head, done in zip(pending, finished, strict=True) if not done]
         losses = loss.at(targets, fitted + intercept[:, None]).value
+        losses += problem.intercept_cost * intercept[:, None]
         objectives.append(float((beta * fitted).sum() / 2 + (losses @ row_C).sum()))
         progress("Solving the exact machine", len(objectives), None)
     return Solution(np.column_stack([beta, intercept]), objectives, not pending)
+
+
+def feasible_start(row_C: Array, problem: Problem) -> Array:
+    """A ``beta`` with the sum that the intercept's cost asks for: the first rows at their caps."""
+    return np.asarray(
+        np.clip(problem.intercept_cost * row_C.sum() - (np.cumsum(row_C) - row_C), 0, row_C)
+    )
 
 
 def dual_objective(beta: Array, fitted: Array, targets: Array, row_C: Array, loss: Loss) -> float:

@@ -93,12 +93,19 @@ def _block_totals(
     return sums, ((slope.T * weight) @ X).astype(float)
 
 
+def _total_weight(block: Block) -> tuple[float]:
+    return (float(block.weight.sum()),)
+
+
 def totals(features: Rows, coef: Array, heads: Array, problem: Problem, dtype: np.dtype) -> Totals:
     """One pass over rows whose columns are kernel values at the core points."""
     weights, bias = np.ascontiguousarray(coef[:, :-1], dtype), coef[:, -1].copy()
     sums, gradient = features.sum(
         partial(_block_totals, coef=weights, bias=bias, heads=heads, problem=problem)
     )
+    if problem.intercept_cost:
+        cost = problem.intercept_cost * features.sum(_total_weight)[0]
+        sums[0], sums[1] = sums[0] + cost * bias, sums[1] + cost
     return Totals(sums[0], np.column_stack([gradient, sums[1]]), sums[2], sums[3])
 
 

@@ -45,7 +45,7 @@ def solve_in_span(
             rounded, problem.smoothed(_GUIDE_WIDTH * width), coef, stage_tol
         )
         value, _, sums = evaluate(design, rounded, coef)
-        excess = float((problem.C * sums.rounding / np.maximum(value, 1e-300)).max())
+        excess = float((problem.C * sums.rounding / np.maximum(np.abs(value), 1e-300)).max())
         if not converged or max(excess, stage_tol) <= tol:
             return Solution(coef, descent.objectives, converged)
         width /= 3 if excess > tol else 1
@@ -92,8 +92,8 @@ class _Descent:
                 search.aim(moved, hessians.solve)
             gain = np.maximum(_CAUTION * search.promised_gain * search.step, search.last_gain)
             # A head with nothing to separate falls towards zero, and is done well before.
-            floor = 1e-9 * search.value.max() + 1e-20
-            which = which[gain[which] > tol * np.maximum(search.value[which], floor)]
+            floor = 1e-9 * np.abs(search.value).max() + 1e-20
+            which = which[gain[which] > tol * np.maximum(np.abs(search.value[which]), floor)]
             if not len(which) or len(self.objectives) >= self.max_iter:
                 return search.position, not len(which)
 

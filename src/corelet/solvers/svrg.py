@@ -13,7 +13,9 @@ from corelet._types import Array, Progress, silent
 from corelet.kernels import Basis, Kernel, nearest_point, self_similarity
 from corelet.problem import Problem
 from corelet.problem.losses import Loss, evaluate
+from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, LocalRows, Rows, block_slices, parallel_map
+from corelet.rows.block import select
 from corelet.solvers.objective import Solution
 
 # The theorem's epoch of 128 L steps is cut to the number of rows, but not below this.
@@ -56,21 +58,32 @@ def plan(
 ) -> Schedule:
     """Derive from the loss's constants whichever of the step and the epoch length is not given."""
     strength, loss = problem.C * float(data.weights.sum()), problem.loss
-    extremes = data.rows.map(partial(_extremes, kernel=kernel))
-    heaviest, longest = np.max(list(extremes), axis=0) + np.array([0, problem.fit_intercept])
+    extremes = data.rows.map(partial(_extremes, kernel=kernel, task=problem.task))
+    heaviest, longest, farthest = np.max(list(extremes), axis=0)
+    longest += problem.fit_intercept
     worst_strength, feature_norm = problem.C * data.n_rows * float(heaviest), math.sqrt(longest)
     smoothness = loss.smoothness(worst_strength * feature_norm**2)
-    radius = loss.norm_bound(strength, feature_norm)
+    radius, reach = loss.norm_bound(strength, feature_norm), 0.0
+    if loss.on_residual:  # No optimum's penalty exceeds the objective at zero.
+        at_zero = data.rows.sum(partial(_loss_at_zero, problem=problem))[0]
+        radius, reach = math.sqrt(2 * problem.C * at_zero.max()) or 1.0, float(farthest)
     length = epoch_length or math.ceil(min(128 * smoothness, max(data.n_rows, _SHORTEST_CUT_EPOCH)))
     if step_size is None and loss.smooth:
         # 1 / (16 L) halves the gap in 128 L steps; a shorter epoch takes bolder steps.
         step_size = min(max(8 / length, 1 / (16 * smoothness)), 1 / (2 * smoothness))
-    slope_bound = loss.slope_bound(worst_strength, radius * feature_norm)
+    slope_bound = loss.slope_bound(worst_strength, radius * feature_norm + reach)
     return Schedule(strength, smoothness, radius, slope_bound, feature_norm, length, step_size)
 
 
-def _extremes(block: Block, kernel: Kernel) -> tuple[float, float]:
-    return block.weight.max(initial=0), self_similarity(kernel, block.X).max(initial=1e-300)
+def _extremes(block: Block, kernel: Kernel, task: Task) -> tuple[float, float, float]:
+    longest = self_similarity(kernel, block.X).max(initial=1e-300)
+    return block.weight.max(initial=0), longest, np.abs(task.targets(block.y)).max(initial=0)
+
+
+def _loss_at_zero(block: Block, problem: Problem) -> tuple[Array]:
+    return (
+        block.weight @ problem.terms(block.y, np.zeros((len(block), problem.task.n_heads))).value,
+    )
 
 
 @compiled
@@ -203,13 +216,8 @@ class KernelRows:
                 yield self._whole, order
             else:
                 wanted, order = np.unique(self.positions[order], return_inverse=True)
-                rows = self._rows.derive(partial(_select, wanted=wanted))
+                rows = self._rows.derive(partial(select, positions=wanted))
                 yield self._tabulate(rows, wanted), order
-
-
-def _select(block: Block, wanted: Array) -> Block:
-    slots = np.minimum(np.searchsorted(wanted, block.index), len(wanted) - 1)
-    return block[wanted[slots] == block.index]
 
 
 def _snapshot_sums(block: CellBlock, coef: Array, problem: Problem) -> tuple[float, Array]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array, Notify, ignore
+from corelet._types import Array, Matrix, Notify, ignore
 from corelet.model.schema import Fields
 from corelet.tables.vocabulary import UNSEEN, Vocabulary, quote_some
 
@@ -246,5 +246,73 @@ class Category:
         return bool(self.levels) and all(isinstance(level, str) for level in self.levels)
 
 
-Column = Number | Category
-KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Time, Category)}
+@dataclass(frozen=True)
+class Gap:
+    """One 0/1 feature that marks where a column of numbers or dates has no value."""
+
+    name: str
+
+    kind: ClassVar[str] = "gap"
+    width: ClassVar[int] = 1
+
+    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Array:
+        if isinstance(cells, np.ndarray):
+            return np.asarray(np.isnan(cells))
+        from corelet.tables.cells import is_gap
+
+        return is_gap(cells).to_numpy()
+
+    def encode(self, marks: Array, out: Array) -> None:
+        out[:, 0] = marks
+
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}_missing"]
+
+    def fields(self) -> Fields:
+        return {}
+
+    def is_valid(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Text:
+    """Hashed words and runs of characters, sparse. ``rarity`` weights each, in tenths."""
+
+    name: str
+    rarity: tuple[int, ...]
+
+    kind: ClassVar[str] = "text"
+
+    @property
+    def width(self) -> int:
+        return len(self.rarity)
+
+    @cached_property
+    def _weights(self) -> Array:
+        return np.array(self.rarity, np.float32) / 10
+
+    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Matrix:
+        """The features themselves."""
+        from corelet.tables.text import text_features
+
+        return text_features(cells, self._weights)
+
+    def encode(self, features: Matrix, out: Array) -> None:
+        out[:] = features.toarray()
+
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}_{at}" for at in range(self.width)]
+
+    def fields(self) -> Fields:
+        return {"rarity": self.rarity}
+
+    def is_valid(self) -> bool:
+        return self.width > 0 and not self.width % 2 and bool(np.isfinite(self._weights).all())
+
+
+# Only numbers and categories can be turned back into cells.
+Column = Number | Category | Gap | Text
+KINDS: dict[str, type[Column]] = {
+    kind.kind: kind for kind in (Number, Date, Time, Category, Gap, Text)
+}

@@ -12,7 +12,7 @@ from corelet._types import Array, Matrix, Notify
 from corelet.model.schema import Fields, require
 from corelet.rows import dense
 from corelet.rows.dataset import require_finite
-from corelet.tables.columns import KINDS, Cells, Column, Date, Dialect, Number, Style
+from corelet.tables.columns import KINDS, Category, Cells, Column, Date, Dialect, Number, Style
 from corelet.tables.vocabulary import find_column, quote_some
 
 
@@ -24,6 +24,8 @@ class TableEncoding:
     dialect: Dialect
     # Scaled features fit float32; a model fitted in Python may need more.
     precision: str = "float32"
+    # Whether its rows come as a sparse matrix.
+    keeps_sparse: bool = False
 
     @property
     def n_features(self) -> int:
@@ -37,6 +39,16 @@ class TableEncoding:
             yield column, slice(start, start + column.width)
             start += column.width
 
+    def invertible_spans(self) -> Iterator[tuple[Number | Category, slice]]:
+        """Those of the columns whose features can be turned back into cells."""
+        return ((c, span) for c, span in self.spans() if isinstance(c, Number | Category))
+
+    def groups(self) -> tuple[list[str], Array]:
+        """The names of the table's columns that are used, and which of them each feature is of."""
+        names = {name: at for at, name in enumerate(dict.fromkeys(c.name for c in self.columns))}
+        owners = [names[column.name] for column in self.columns]
+        return list(names), np.repeat(owners, [column.width for column in self.columns])
+
     def select(self, table: Mapping[str, Cells]) -> dict[str, Cells]:
         """The cells of the columns that it needs, under their own names."""
         found = {column.name: find_column(column.name, table) for column in self.columns}
@@ -49,7 +61,7 @@ class TableEncoding:
     def dialect_of(self, table: Mapping[str, Cells], given: Style, presumed: Dialect) -> Dialect:
         """The dialect of another table, from the first rows of its numbers and dates."""
         cells = self.select(table)
-        names = (column.name for column in self.columns if column.kind != "category")
+        names = (column.name for column in self.columns if isinstance(column, Number))
         texts = {name: cells[name] for name in names if str(cells[name].dtype) == "String"}
         if not texts:
             return Dialect(given.otherwise(presumed.usual), presumed.exceptions, given)
@@ -76,7 +88,7 @@ class TableEncoding:
                 column.require_kind(head[column.name], dialect)
         return dialect
 
-    def encode(self, table: Mapping[str, Cells], dialect: Dialect, notify: Notify) -> Array:
+    def encode(self, table: Mapping[str, Cells], dialect: Dialect, notify: Notify) -> Matrix:
         """The features of a table, given as its columns by name."""
         cells = self.select(table)
         if not all(isinstance(column, np.ndarray) for column in cells.values()):
@@ -85,6 +97,11 @@ class TableEncoding:
             cells |= plain_numbers(
                 {c.name: cells[c.name] for c in self.columns if c.kind == "number"}, dialect
             )
+        if self.keeps_sparse:
+            parts = [
+                _sparse_features(c, c.read(cells[c.name], dialect, notify)) for c in self.columns
+            ]
+            return sparse.hstack(parts, format="csr", dtype=self.precision)
         X = np.zeros((len(next(iter(cells.values()))), self.n_features), self.precision)
         for column, span in self.spans():
             column.encode(column.read(cells[column.name], dialect, notify), X[:, span])
@@ -93,13 +110,25 @@ class TableEncoding:
     def snap(self, X: Array) -> Array:
         """The features of the nearest rows that could be written to a table."""
         legal = np.zeros_like(X)
-        for column, span in self.spans():
+        for column, span in self.invertible_spans():
             column.encode(column.decode(X[:, span]), legal[:, span])
         return legal
 
-    def decode(self, X: Array) -> dict[str, Any]:
+    def decode(self, X: Matrix) -> dict[str, Any]:
         """The table that these features stand for, as Polars series by name."""
-        return {c.name: c.cells(c.decode(X[:, span])) for c, span in self.spans()}
+        return {c.name: c.cells(c.decode(dense(X[:, span]))) for c, span in self.invertible_spans()}
+
+
+def _sparse_features(column: Column, values: Any) -> Matrix:
+    if sparse.issparse(values):
+        return values
+    if isinstance(column, Category):
+        known = np.flatnonzero(values >= 0)
+        return sparse.csr_matrix(
+            (np.ones(len(known)), (known, values[known])), (len(values), column.width)
+        )
+    column.encode(values, features := np.zeros((len(values), 1)))
+    return sparse.csr_matrix(features)
 
 
 @dataclass(frozen=True)
@@ -198,6 +227,8 @@ def encoding_fields(encoding: Encoding) -> Fields:
         "encoding": {
             "kind": "table",
             "columns": [{"kind": c.kind, "name": c.name, **c.fields()} for c in columns],
+            "sparse": encoding.keeps_sparse,
+            "precision": encoding.precision,
             "style": style_fields(dialect.usual),
             "column_styles": {name: style_fields(own) for name, own in dialect.exceptions.items()},
             "date_formats": {c.name: c.formats for c in columns if isinstance(c, Date)},
@@ -235,4 +266,6 @@ def read_encoding(fields: Fields) -> Encoding:
             style.decimal in (None, ".", ",") and style.day_first in (None, True, False),
             "its style is",
         )
-    return TableEncoding(tuple(columns), dialect)
+    precision = own.get("precision", "float32")
+    require(precision in ("float32", "float64"), "its precision is")
+    return TableEncoding(tuple(columns), dialect, precision, bool(own.get("sparse")))

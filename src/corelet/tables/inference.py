@@ -11,12 +11,13 @@ from corelet import limits, policy
 from corelet._types import Array, Notify
 from corelet.rows.block import uniform
 from corelet.tables.cells import as_text, count_spellings, is_gap
-from corelet.tables.columns import Category, Column, Date, Dialect, Number, Style, Time
+from corelet.tables.columns import Category, Column, Date, Dialect, Gap, Number, Style, Text, Time
 from corelet.tables.dates import date_formats
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.numbers import plain_numbers
 from corelet.tables.scaling import Spread, robust_spread
 from corelet.tables.styles import JUDGED_ROWS, settle
+from corelet.tables.text import rarities
 from corelet.tables.vocabulary import Vocabulary, key_of, quote_some, resolve_column
 
 # Columns are judged on a uniform sample of about this many cells, and at least this many rows.
@@ -63,6 +64,8 @@ class Hints:
     row_names: str | None = None
     given: Style = field(default_factory=Style)
     presumed: Style = field(default_factory=lambda: Style("."))
+    # Whether to keep free text and every category, and to mark gaps. Wide rows then come sparse.
+    rich: bool = False
 
 
 def forced_kinds(
@@ -91,7 +94,14 @@ def fit_encoding(sample: pl.DataFrame, hints: Hints, notify: Notify) -> TableEnc
         columns = tuple(
             replace(c, offset=0.0, scale=peak) for c in columns if isinstance(c, Number)
         )
+    if hints.rich:
+        gapped = (c for c in columns if isinstance(c, Number) and c.name not in plain)
+        columns += tuple(
+            Gap(c.name) for c in gapped if is_gap(sample[c.name]).sum() >= policy.LEAST_GAPS
+        )
     encoding = TableEncoding(columns, dialect)
+    if hints.rich and len(columns) < policy.SPARSE_FEATURES / 2 < encoding.n_features / 2:
+        return replace(encoding, keeps_sparse=True)
     limits.require_within(encoding.n_features, limits.MAX_FEATURES, "Encoded features")
     return encoding
 
@@ -109,7 +119,7 @@ def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Colu
         return None
     is_typed = cells.dtype in (pl.Boolean, pl.Categorical, pl.Enum)
     if forced == "category" or (not forced and (is_typed or _is_code(cells, n_filled, notify))):
-        return _as_category(cells, n_filled, bool(forced), notify)
+        return _as_category(cells, n_filled, bool(forced), hints.rich, notify)
     for column in _candidates(cells):
         values = column.parse(cells, style).to_numpy()
         values = values[~np.isnan(values)]
@@ -124,7 +134,7 @@ def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Colu
             return _scaled(column, values, hints.scale, notify)
     if forced:
         raise ValueError(f"`numeric` names {name!r}, which holds no numbers.")
-    return _as_category(cells, n_filled, False, notify)
+    return _as_category(cells, n_filled, False, hints.rich, notify)
 
 
 def _candidates(cells: pl.Series) -> Iterator[Number]:
@@ -162,23 +172,28 @@ def _are_most(values: Array, n_filled: int) -> bool:
     return share > policy.MOST and len(np.unique(values)) > policy.FEW_LEVELS
 
 
-def _as_category(cells: pl.Series, n_filled: int, forced: bool, notify: Notify) -> Column | None:
+def _as_category(
+    cells: pl.Series, n_filled: int, forced: bool, rich: bool, notify: Notify
+) -> Column | None:
     name, spellings = cells.name, count_spellings(cells)
     n_levels = len({key_of(text) for text in spellings})
+    wordy = np.mean([text.count(" ") for text in spellings]) >= 2
+    if rich and wordy and not forced and n_levels > min(n_filled / 2, policy.AUTO_LEVELS):
+        return Text(name, rarities(as_text(cells)))
+    most = limits.MAX_CATEGORIES if forced or rich else policy.AUTO_LEVELS
     if forced:
         limits.require_within(
             n_levels, limits.MAX_CATEGORIES, f"Categories in {name!r}", "Drop it."
         )
     elif n_levels > max(n_filled / 2, policy.FEW_LEVELS) or n_levels >= n_filled > 4:
-        wordy = np.mean([text.count(" ") for text in spellings]) >= 2
         are_digits = all(text.isdecimal() for text in spellings if key_of(text))
         reason = f"it looks like {'free text' if wordy else 'an ID'}"
         notify(_left_out(name, reason, "numeric" if are_digits else "categorical"))
         return None
     else:
-        if n_levels > policy.AUTO_LEVELS:
+        if n_levels > most:
             notify(
-                f"Column {name!r} has {n_levels:,} values; the {policy.AUTO_LEVELS} commonest "
+                f"Column {name!r} has {n_levels:,} values; the {most:,} commonest "
                 "are used. Use `categorical` for all."
             )
         n_with_digits = as_text(cells).str.contains(r"\d").sum()
@@ -188,9 +203,7 @@ def _as_category(cells: pl.Series, n_filled: int, forced: bool, notify: Notify) 
                 f"{max(spellings, key=len)!r}. If these are quantities, write them as plain "
                 "numbers; else `categorical` confirms it."
             )
-    vocabulary = Vocabulary.of(
-        spellings, keep_missing=True, most=None if forced else policy.AUTO_LEVELS
-    )
+    vocabulary = Vocabulary.of(spellings, keep_missing=True, most=most)
     report_merges(name, vocabulary, list(spellings), notify)
     return Category(name, vocabulary.levels)
 

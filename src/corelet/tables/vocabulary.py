@@ -83,6 +83,8 @@ class Vocabulary:
     def codes(self, cells: Any) -> Array:
         """The position of each value of an array or a Polars series."""
         if isinstance(cells, np.ndarray):
+            if len(cells) == 1:
+                return np.array([self.code(str(cells[0]))])
             distinct, which = np.unique(cells.astype(str), return_inverse=True)
         else:
             from corelet.tables.cells import distinct_texts

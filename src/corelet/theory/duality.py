@@ -20,6 +20,8 @@ _ROUNDS, _SWEEPS = 6, 10
 
 def duality_gap(rows: Block, model: Expansion, problem: Problem) -> dict[str, float]:
     """The model's objective, a lower bound on the full problem's, and their gap, over all heads."""
+    if problem.loss.logistic:
+        raise ValueError("The duality gap does not cover the log loss.")
     targets = np.ascontiguousarray(problem.task.targets(rows.y).T, float)
     loss, row_C = problem.loss, problem.C * rows.weight
 
@@ -70,23 +72,11 @@ def _ascend(
 ) -> tuple[Array, Array]:
     """Improve one block's dual variables, with all the others held."""
     targets, beta, fitted = (np.array(part, order="C") for part in (targets, beta, fitted))
-    diagonal = gram.diagonal().copy()
 
     def ascend(head: int) -> float:
-        for _ in range(_SWEEPS):
-            done, intercept = sweep(
-                gram,
-                diagonal,
-                targets[head],
-                row_C,
-                problem.loss,
-                problem.fit_intercept,
-                1e-4,
-                beta[head],
-                fitted[head],
-            )
-            if done:
-                break
-        return intercept
+        n_steps = _SWEEPS * len(gram) // 2
+        return sweep(gram, targets[head], row_C, problem, 1e-4, n_steps, beta[head], fitted[head])[
+            1
+        ]
 
     return beta, np.array(parallel_map(ascend, range(len(beta))))

@@ -5,28 +5,17 @@ from functools import partial
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array
 from corelet.kernels import Basis, nearest_point
-from corelet.model import Expansion
+from corelet.model import Machine
+from corelet.problem.comparing import beats_guess, guess_errors
 from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, Rows, seeds
 
 NO_BETTER_THAN_A_GUESS = (
-    "The model is no better than always giving the commonest class. Try another `gamma` or a "
+    "The model is no better than always giving the commonest class, or the mean. Try another "
+    "`gamma` or a "
     "larger `C` or `n_core`; for a rare class, weight it with `class_weight`."
 )
-
-
-def beats_guess(errors: Array, guess_errors: Array, weight: Array) -> bool:
-    """Whether the errors are smaller than a guess's on the same rows, beyond noise."""
-    gains = weight * (guess_errors.astype(float) - errors)
-    noise = np.sqrt(np.square(gains - weight * gains.sum() / weight.sum()).sum())
-    return bool(gains.sum() > policy.GUESS_DEVIATIONS * noise)
-
-
-def _guess_errors(rows: Block, task: Task) -> Array:
-    usual = np.average(task.targets(rows.y), axis=0, weights=rows.weight)
-    return task.errors(np.tile(usual, (len(rows), 1)), rows.y)[0]
 
 
 def _sample(data: Dataset, size: int, seed: int) -> Rows:
@@ -35,16 +24,16 @@ def _sample(data: Dataset, size: int, seed: int) -> Rows:
     return data.rows.sample(chance, seed + seeds.GUESS_SAMPLE)
 
 
-def is_a_guess(data: Dataset, machine: Expansion, task: Task, seed: int) -> bool:
+def is_a_guess(data: Dataset, machine: Machine, task: Task, seed: int) -> bool:
     """Whether the machine errs as often as the commonest answer does, on its own training rows."""
     return _sample(data, policy.GUESS_ROWS, seed).apply(
         partial(_errs_as_a_guess, machine=machine, task=task)
     )
 
 
-def _errs_as_a_guess(rows: Block, machine: Expansion, task: Task) -> bool:
+def _errs_as_a_guess(rows: Block, machine: Machine, task: Task) -> bool:
     errors = task.errors(machine.scores(rows.X, Basis), rows.y)[0]
-    return bool(rows.weight @ errors >= rows.weight @ _guess_errors(rows, task) > 0)
+    return bool(rows.weight @ errors >= rows.weight @ guess_errors(rows, task) > 0)
 
 
 def neighbours_beat_guess(data: Dataset, task: Task, seed: int) -> bool:
@@ -59,4 +48,4 @@ def _neighbours_beat_guess(rows: Block, task: Task) -> bool:
     queries, known = rows[asked], rows[~asked]
     nearest = nearest_point(queries.X, known.X, known.X.dtype)[0]
     errors = task.errors(task.targets(known.y[nearest]).astype(float), queries.y)[0]
-    return beats_guess(errors, _guess_errors(queries, task), queries.weight)
+    return beats_guess(errors, queries, task)

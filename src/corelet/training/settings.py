@@ -26,6 +26,9 @@ class Settings:
     n_core: int | None = None
     diameter: float | None = None
     refine: bool = False
+    split: str | None = None
+    # Where n_core="auto" stops at the latest.
+    most_points: int = policy.MAX_AUTO_POINTS
     # Solve on the starting machine's core points, however few the rows are.
     keep_points: bool = False
     solver: str = "auto"
@@ -47,18 +50,26 @@ class Settings:
         work = data.n_rows * n_points * self.problem.task.n_heads
         return float(np.clip((work / 2e8) ** 2, 1e-6, 1e-2))
 
-    def basis(self, data: Dataset, points: Matrix) -> Basis:
-        """The points' basis, in float32 wherever that is both faster and precise enough."""
+    @property
+    def grows_freely(self) -> bool:
+        """Whether the number and the kind of the points are left to the fit."""
+        return self.n_core is self.diameter is None and not self.refine and self.solver == "auto"
+
+    def precision(self, data: Dataset) -> np.dtype:
+        """float32 wherever that is both faster and precise enough."""
         loose = not data.has_uneven_weights if self.tol is None else self.tol >= 1e-4
-        resolved = (
-            policy.SINGLE_RANGE[0] < self.kernel.gamma * data.radius**2 < policy.SINGLE_RANGE[1]
-        )
+        low, high = policy.SINGLE_RANGE
+        resolved = low < self.kernel.gamma * data.radius**2 < high
         tame = self.kernel.isotropic and resolved and self.problem.C <= policy.SINGLE_C
-        single = tame and loose and data.n_rows > policy.DOUBLE_ROWS
-        dtype = np.float32 if single else np.float64
+        return np.dtype(
+            np.float32 if tame and loose and data.n_rows > policy.DOUBLE_ROWS else np.float64
+        )
+
+    def basis(self, data: Dataset, points: Matrix) -> Basis:
+        """The points' basis, on the device if there is one."""
         if self.device is None:
-            return Basis(self.kernel, points, dtype)
-        return DeviceBasis(self.kernel, points, dtype, self.device)
+            return Basis(self.kernel, points, self.precision(data))
+        return DeviceBasis(self.kernel, points, self.precision(data), self.device)
 
 
 def is_exact(data: Dataset, settings: Settings) -> bool:

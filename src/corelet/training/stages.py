@@ -14,11 +14,10 @@ from corelet.cover.growth import (
     grow,
     held_out_error,
     held_out_share,
-    still_gaining,
 )
 from corelet.cover.refine import learn_points
 from corelet.kernels import Basis
-from corelet.model import Expansion
+from corelet.model import Expansion, Machine
 from corelet.rows import Dataset, seeds
 from corelet.rows.block import distinct, row_keys
 from corelet.rows.memory import require_memory
@@ -36,23 +35,30 @@ from corelet.training.settings import (
     portable,
     require_room,
 )
+from corelet.training.subspace import FlatBasis, Subspace, principal_subspace
 
 
 @dataclass(frozen=True)
 class Trained:
     """A kernel machine, and the account of its fit."""
 
-    expansion: Expansion
+    machine: Machine
     objectives: list[float]
     converged: bool
     climbed: bool = False
     stages: list[Stage] = field(default_factory=list)
     # Whether n_core="auto" stopped only because it may not grow further.
-    at_limit: bool = False
+    wants_more: bool = False
+
+    @property
+    def expansion(self) -> Expansion:
+        """The machine of a fit that is not split."""
+        assert isinstance(self.machine, Expansion)
+        return self.machine
 
 
-def train(data: Dataset, settings: Settings, start: Expansion | None = None) -> Trained:
-    """Fit a machine; ``start`` gives core points to keep and coefficients to begin from."""
+def train_whole(data: Dataset, settings: Settings, start: Expansion | None = None) -> Trained:
+    """Fit one expansion; ``start`` gives core points to keep and coefficients to begin from."""
     if start is not None and settings.keep_points:
         return _solve(data, settings, settings.basis(data, start.points), start.coef)
     if is_exact(data, settings):
@@ -68,7 +74,7 @@ def train(data: Dataset, settings: Settings, start: Expansion | None = None) -> 
     points, coef = on_pilot.expansion.points, on_pilot.expansion.coef
     begin = _coef_at(points, start) if settings.solver == "csvrg" else coef
     trained = _solve(data, settings, settings.basis(data, points), begin)
-    return replace(trained, stages=on_pilot.stages, at_limit=on_pilot.at_limit)
+    return replace(trained, stages=on_pilot.stages, wants_more=on_pilot.wants_more)
 
 
 def _train_on_pilot(
@@ -78,16 +84,39 @@ def _train_on_pilot(
     pilot = data.sample(policy.PILOT_ROWS, settings.memory / 8, settings.seed + seeds.PILOT)
     if data.has_uneven_weights:
         pilot = pilot.with_even_weights()
-    design, coef, stages = _choose_points(data, pilot, settings, start)
-    at_limit = len(design.basis) > 0.9 * _most_auto_points(data, settings) and still_gaining(stages)
+    is_whole, subspace = pilot is data, None if start else _subspace(pilot, settings)
+    if subspace is not None:
+        pilot = replace(pilot, rows=pilot.rows.derive(subspace.project, keep=True))
+    design, coef, stages, wants_more = _choose_points(
+        data, pilot, settings, start, subspace is not None
+    )
     if settings.refine:
         design, coef = _refine(pilot, settings, design, coef)
-    if settings.solver == "csvrg":  # It takes only the points.
-        unsolved = _trained(design.basis, Solution(np.empty(0), [], False))
-        return replace(unsolved, stages=stages, at_limit=at_limit), False
-    return replace(
-        _solve_design(pilot, design, settings, coef), stages=stages, at_limit=at_limit
-    ), pilot is data
+    # A trial that is cut short is only a screen, and CSVRG takes only the points.
+    is_trial = wants_more and settings.most_points < policy.MAX_AUTO_POINTS
+    if is_trial or settings.solver == "csvrg":
+        trained = _trained(design.basis, Solution(np.empty(0) if coef is None else coef, [], False))
+    else:
+        trained = _solve_design(pilot, design, settings, coef)
+    if subspace is not None:
+        lifted = replace(trained.expansion, points=subspace.lift(trained.expansion.points))
+        trained = replace(trained, machine=lifted)
+    is_final = is_trial or (is_whole and settings.solver == "auto")
+    return replace(trained, stages=stages, wants_more=wants_more), is_final
+
+
+def _subspace(pilot: Dataset, settings: Settings) -> Subspace | None:
+    is_wide = policy.WIDE <= pilot.n_features <= policy.MAX_SUBSPACE_WIDTH and not pilot.is_sparse
+    is_long = (
+        pilot.n_rows >= policy.SUBSPACE_ROWS * 4 and settings.most_points > policy.SCREEN_POINTS
+    )
+    if (
+        not (is_wide and is_long and settings.grows_freely and settings.kernel.isotropic)
+        or settings.device
+    ):
+        return None
+    chance = np.full(len(pilot.strata), policy.SUBSPACE_ROWS / pilot.n_rows)
+    return pilot.rows.sample(chance, settings.seed + seeds.SUBSPACE).apply(principal_subspace)
 
 
 def _coef_at(points: Matrix, start: Expansion | None) -> Array | None:
@@ -112,12 +141,12 @@ def _cover(data: Dataset, settings: Settings, diameter: float) -> Matrix:
 
 
 def _most_auto_points(data: Dataset, settings: Settings) -> int:
-    return min(policy.MAX_AUTO_POINTS, affordable_points(data, settings.memory / 2))
+    return min(settings.most_points, affordable_points(data, settings.memory / 2))
 
 
 def _choose_points(
-    data: Dataset, pilot: Dataset, settings: Settings, start: Expansion | None
-) -> tuple[Design, Array | None, list[Stage]]:
+    data: Dataset, pilot: Dataset, settings: Settings, start: Expansion | None, is_flat: bool
+) -> tuple[Design, Array | None, list[Stage], bool]:
     n_classes = int(np.count_nonzero(data.counts))
     auto = settings.n_core is None
     limit = settings.n_core or max(_most_auto_points(data, settings), n_classes)
@@ -133,15 +162,17 @@ def _choose_points(
     else:
         points, coef = first_points(pilot, limit, auto, settings.seed), None
     memory = settings.memory - (0 if pilot is data else pilot.n_bytes)
-    design = Design.build(
-        pilot.rows, pilot.n_rows, settings.basis(data, points), memory, growing=True
-    )
+    basis = settings.basis(data, points)
+    if is_flat:
+        basis = FlatBasis(basis.kernel, points, basis.dtype).at(points)
+    design = Design.build(pilot.rows, pilot.n_rows, basis, memory, growing=True)
     return grow(
         design,
         settings.problem,
         coef,
         limit=limit,
         auto=auto,
+        judge_last=settings.most_points < policy.MAX_AUTO_POINTS,
         memory=memory,
         seed=settings.seed,
         progress=settings.progress,
@@ -168,7 +199,8 @@ def _refine(
         coef = solve_in_span(
             design.without(share, seed), problem, coef, tol=1e-3, max_iter=100
         ).coef
-        return held_out_error(design, problem, coef, share, seed), design, coef
+        error = held_out_error(design, problem, coef, share, seed)
+        return error + problem.intercept_cost * coef[0, -1], design, coef
 
     before = judged(design, coef)
     learn = partial(
@@ -234,7 +266,7 @@ def _trained(basis: Basis, solution: Solution) -> Trained:
 
 
 def _train_exact(data: Dataset, settings: Settings, start: Expansion | None) -> Trained:
-    if settings.solver == "csvrg":
+    if settings.solver == "csvrg" or settings.problem.loss.logistic:  # Neither works in the dual.
         return _solve(data, settings, settings.basis(data, distinct(data.rows.collect()).X), None)
     tol = settings.tolerance(data, data.n_rows)
     solve = partial(

@@ -1,6 +1,6 @@
 """Compare settings by cross-validation on small core sets, sharing distances and warm starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -10,15 +10,20 @@ import numpy as np
 from corelet import policy
 from corelet._types import Array, silent
 from corelet.kernels import Basis, Kernel
+from corelet.model import Expansion
 from corelet.rows import Block, Dataset, parallel_map, split
 from corelet.solvers.design import Design
 from corelet.solvers.objective import scores
 from corelet.solvers.span import solve_in_span
+from corelet.training.parts import most_exact_rows
 from corelet.training.settings import Settings, is_exact
-from corelet.training.stages import train
+from corelet.training.splitting import train_on_gram
+from corelet.training.stages import train_whole
 
 _TOL, _MAX_ITER = 0.02, 60
 
+# Given the scores of held-out rows and those rows, how good they are; higher is better.
+Measure = Callable[[Array, Block], float]
 Folds = Sequence[tuple[Array, Array]]
 
 
@@ -31,22 +36,32 @@ class Standings(NamedTuple):
 
 
 def compare_settings(
-    rows: Block, strata: Array, folds: Folds, candidates: list[Settings]
+    rows: Block, strata: Array, folds: Folds, candidates: list[Settings], measure: Measure
 ) -> Standings:
     """Try every candidate on a small core set, and the finalists on a larger one."""
     first, contenders = candidates[0], np.arange(len(candidates))
     sizes = sorted(
         {min(max(size, len(strata)), first.n_core or len(rows)) for size in policy.TUNING_SIZES}
     )
-    if is_exact(Dataset.scan(split(rows), strata), first):
+    whole = Dataset.scan(split(rows), strata)
+    if is_exact(whole, first):
         sizes = [len(rows)]
+    elif first.grows_freely and len(rows) <= most_exact_rows(first, first.precision(whole)):
+        sizes[-1] = len(rows)  # The final fit can be the exact machine, so the finalists are.
     n_scored = np.cumsum([len(rows.y[held]) for _, held in folds])
     folds = folds[: int(np.searchsorted(n_scored, policy.TUNING_SCORED_ROWS)) + 1]
     accuracy, reached = np.zeros(len(candidates)), np.zeros(len(candidates), int)
     leader = candidates[len(candidates) // 2]
     for size in sizes:
         entrants = [
-            replace(candidates[at], n_core=size, refine=False, solver="auto", progress=silent)
+            replace(
+                candidates[at],
+                n_core=size,
+                refine=False,
+                solver="auto",
+                split=None,
+                progress=silent,
+            )
             for at in contenders
         ]
         chooser = replace(entrants[0], kernel=leader.kernel, problem=leader.problem)
@@ -54,14 +69,14 @@ def compare_settings(
         for fold, (fitted, held) in enumerate(folds):
             first.progress(f"Tuning on {size:,} points", fold, len(folds))
             data = Dataset.scan(split(rows[fitted]), strata)
-            by_fold.append(_score_fold(data, rows[held], entrants, chooser))
+            by_fold.append(_score_fold(data, rows[held], entrants, chooser, measure))
         earlier = accuracy.copy()
         accuracy[contenders], reached[contenders] = np.mean(by_fold, axis=0), size
         leader = candidates[contenders[accuracy[contenders].argmax()]]
         contenders = _finalists(candidates, accuracy, leader)
 
     projected = np.where(reached == sizes[-1], accuracy, np.nan)
-    if len(sizes) > 1 and sizes[-1] < (first.n_core or np.inf):
+    if len(sizes) > 1 and sizes[-1] < min(first.n_core or np.inf, len(rows)):
         # Take what a core set costs to fall as one over its size, and extrapolate to no cost.
         projected += np.maximum(accuracy - earlier, 0) / (sizes[-1] / sizes[0] - 1)
     return Standings(accuracy, reached, projected)
@@ -76,12 +91,22 @@ def _finalists(candidates: list[Settings], accuracy: Array, leader: Settings) ->
     alike = gammas == leader.kernel.gamma
     groups = [alike, alike & (Cs < leader.problem.C)]
     groups += [gammas == gamma for gamma in np.unique(gammas[gammas > leader.kernel.gamma])[:2]]
-    return np.unique([np.where(group, accuracy, -1).argmax() for group in groups if group.any()])
+    return np.unique(
+        [np.where(group, accuracy, -np.inf).argmax() for group in groups if group.any()]
+    )
 
 
-def _score_fold(data: Dataset, held: Block, entrants: list[Settings], chooser: Settings) -> Array:
+def _score_fold(
+    data: Dataset, held: Block, entrants: list[Settings], chooser: Settings, measure: Measure
+) -> Array:
+    if is_exact(data, chooser) and data.n_rows > policy.EXACT_ROWS:
+        return np.array(
+            [measure(_large_machine(data, each).scores(held.X, Basis), held) for each in entrants]
+        )
     shared = chooser.kernel.isotropic and not is_exact(data, chooser)
-    start = None if is_exact(data, chooser) else train(data, replace(chooser, tol=1.0)).expansion
+    start = (
+        None if is_exact(data, chooser) else train_whole(data, replace(chooser, tol=1.0)).expansion
+    )
     if start is not None and shared:
         ruler = Basis(Kernel(), start.points, start.precision)
         distances = data.rows.derive(
@@ -100,10 +125,9 @@ def _score_fold(data: Dataset, held: Block, entrants: list[Settings], chooser: S
                 ).coef
                 decision = scores(basis.values(held.X), coef)
             else:
-                model = train(data, settings, model).expansion
+                model = train_whole(data, settings, model).expansion
                 decision = model.scores(held.X, Basis)
-            errors = settings.problem.task.errors(decision, held.y)[0]
-            results.append(float(np.average(1 - errors, weights=held.weight)))
+            results.append(measure(decision, held))
         return results
 
     gammas = [settings.kernel.gamma for settings in entrants]
@@ -112,3 +136,11 @@ def _score_fold(data: Dataset, held: Block, entrants: list[Settings], chooser: S
     accuracy = np.empty(len(entrants))
     accuracy[order] = np.concatenate(parallel_map(along_path, paths))
     return accuracy
+
+
+def _large_machine(data: Dataset, settings: Settings) -> Expansion:
+    """The exact machine, or a core set if the kernel is too smooth for that to be quick."""
+    trained = train_on_gram(data.rows.collect(), settings, settings.precision(data))
+    if not trained.converged:
+        trained = train_whole(data, replace(settings, n_core=policy.TUNING_SIZES[-1]))
+    return trained.expansion

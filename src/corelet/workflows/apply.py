@@ -1,19 +1,20 @@
 """Stream a file through a model, to predict or to score."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from corelet._types import Matrix
 from corelet.estimators.encoded import EncodedModel
-from corelet.estimators.input_format import InputFormat
+from corelet.estimators.explaining import explain_features
 from corelet.estimators.storage import load
 from corelet.io.batch import Batch
 from corelet.io.writers import TYPED_SUFFIXES, format_suffix, write_table
-from corelet.report.scores import accuracy_figures, model_confusion
+from corelet.model import Classes, Novelty, Quantities
+from corelet.report.scores import Tally, misleading_accuracy
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.vocabulary import resolve_column
 from corelet.workflows.features import BatchEncoder
@@ -26,41 +27,49 @@ def load_model(path: Path, n_jobs: int | None = None) -> EncodedModel:
     model = load(path)
     if not hasattr(model, "model_"):
         raise ValueError(
-            f"{path} holds a {type(model).__name__}, not a classifier. Open it with corelet.load."
+            f"{path} holds a {type(model).__name__}, which predicts nothing here. Open it with "
+            "corelet.load."
         )
-    if not isinstance(model, EncodedModel):
-        model = EncodedModel(model, InputFormat.unchanged(model))
-    model.estimator.set_params(n_jobs=n_jobs)
-    return model
+    encoded = EncodedModel.around(model)
+    encoded.estimator.set_params(n_jobs=n_jobs)
+    return encoded
+
+
+def task_of(model: EncodedModel) -> str:
+    """The model's task, as the command line names it."""
+    tasks = {Classes: "classification", Quantities: "regression", Novelty: "one-class"}
+    return tasks[type(model.model_.output)]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to write besides the prediction."""
+
+    keep: Sequence[str] = ()
+    proba: bool = False
+    interval: float | None = None
+    explain: bool = False
 
 
 def predict(
-    workspace: Workspace,
-    model: EncodedModel,
-    data: Path,
-    output: Path,
-    keep: Sequence[str],
-    proba: bool,
+    workspace: Workspace, model: EncodedModel, data: Path, output: Path, wanted: Wanted
 ) -> int:
     """Write a prediction for each row, and return how many there were."""
-    expected, classes = model.input_format, model.model_.output
-    levels, source = expected.labels.levels, workspace.source(data, None, keep, expected)
-    encoder = BatchEncoder(expected, workspace.style, source)
+    expected = model.input_format
+    source = workspace.source(data, None, wanted.keep, expected)
+    encoder, n_rows = BatchEncoder(expected, workspace.style, source), 0
     is_typed = format_suffix(output) in TYPED_SUFFIXES
-    labels = pl.Series("prediction", expected.labels.typed() if is_typed else levels)
-    n_rows = 0
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal n_rows
         for batch in source.batches():
-            kept, batch = _kept_columns(batch, keep, isinstance(expected.encoding, TableEncoding))
+            kept, batch = _kept_columns(
+                batch, wanted.keep, isinstance(expected.encoding, TableEncoding)
+            )
             for rows, X in encoder.encode(batch):
-                scores = model.scores(X)
-                columns = [*(cells[rows] for cells in kept), labels.gather(classes.numbers(scores))]
-                if proba:
-                    names = (f"probability_{level}" for level in levels)
-                    columns += map(pl.Series, names, classes.probabilities(scores).T)
-                yield pl.DataFrame(columns)
+                answers = _answers(model, X, wanted, is_typed)
+                copied = {f"input_{c.name}" if c.name in answers else c.name: c[rows] for c in kept}
+                yield pl.DataFrame(copied | answers)
             n_rows += len(batch)
             workspace.progress("Predicting rows", n_rows, None)
         if not n_rows:
@@ -68,6 +77,35 @@ def predict(
 
     write_table(frames(), output)
     return n_rows
+
+
+def _answers(model: EncodedModel, X: Matrix, wanted: Wanted, is_typed: bool) -> dict[str, Any]:
+    """The columns to write for these encoded rows."""
+    output, labels, scores = model.model_.output, model.input_format.labels, model.scores(X)
+    columns: dict[str, Any] = {}
+    if isinstance(output, Classes):
+        columns["prediction"] = pl.Series(labels.typed() if is_typed else labels.levels).gather(
+            output.numbers(scores)
+        )
+    elif isinstance(output, Novelty):
+        columns |= {"prediction": output.answers(scores), "score": scores[:, 0]}
+    else:
+        for at, values in enumerate(scores.T):
+            suffix = "" if scores.shape[1] == 1 else f"_{at}"
+            columns[f"prediction{suffix}"] = values
+            if wanted.interval is not None:
+                width = output.half_width(wanted.interval)[at]
+                columns |= {f"lower{suffix}": values - width, f"upper{suffix}": values + width}
+    if wanted.interval is not None and not isinstance(output, Quantities):
+        raise ValueError("`interval` needs a model of numbers.")
+    if wanted.proba:
+        chances = model.model_.classes.probabilities(scores).T
+        columns |= {
+            f"probability_{level}": p for level, p in zip(labels.levels, chances, strict=True)
+        }
+    if wanted.explain:
+        columns |= explain_features(model.model_, model.input_format, X).columns()
+    return columns
 
 
 def _kept_columns(
@@ -80,7 +118,7 @@ def _kept_columns(
         return [] if batch.files is None else [batch.files.alias("file")], batch
     frame = batch.frame
     names = list(dict.fromkeys(resolve_column(name, frame.columns, "keep") for name in keep))
-    kept = [frame[name].alias(f"input_{name}" if name == "prediction" else name) for name in names]
+    kept = [frame[name] for name in names]
     return kept, batch if by_name else replace(batch, frame=frame.drop(names))
 
 
@@ -88,7 +126,16 @@ def evaluate(
     workspace: Workspace, model: EncodedModel, data: Path, label: str | None, labels: Path | None
 ) -> dict[str, Any]:
     """Count what the model gets right."""
-    blocks = labelled_blocks(workspace, data, model.input_format, label, labels)
-    counts = sum((model_confusion(model, block) for block in blocks), start=np.zeros((1, 1), int))
-    details = {"classes": model.input_format.labels.levels, "confusion": counts[:-1]}
-    return accuracy_figures(counts) | {"scored_on": "test"} | details
+    task, tally = task_of(model), Tally(model)
+    if task == "regression" and model.model_.machine.n_heads > 1:
+        raise ValueError(
+            "This model has several targets, and a file has one label. Score it in Python."
+        )
+    for block in labelled_blocks(workspace, data, model.input_format, task, label, labels):
+        tally.add(block)
+    summary = tally.figures() | {"task": task, "scored_on": "test"}
+    if task == "classification":
+        summary |= {"classes": model.input_format.labels.levels, "confusion": tally.totals[:-1]}
+        if notice := misleading_accuracy(summary):
+            workspace.notify(notice)
+    return summary

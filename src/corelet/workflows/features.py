@@ -10,7 +10,7 @@ from corelet.estimators.input_format import InputFormat
 from corelet.io.batch import Batch
 from corelet.io.readers import Source
 from corelet.tables.columns import Dialect, Style
-from corelet.tables.encoding import MatrixEncoding
+from corelet.tables.encoding import MatrixEncoding, TableEncoding
 from corelet.tables.styles import JUDGED_ROWS
 
 # Rows are encoded in pieces of about this many features, so a wide one-hot table stays small.
@@ -67,6 +67,11 @@ class BatchEncoder:
         """Runs of the batch's rows with their features, none of them large."""
         expected, encoding = self._expected, self._expected.encoding
         size = max(_PIECE_CELLS // encoding.n_features, 16)
+        size = (
+            max(size, 4096)
+            if isinstance(encoding, TableEncoding) and encoding.keeps_sparse
+            else size
+        )
         if batch.frame is None:
             X = batch.X
             if batch.is_indexed and isinstance(encoding, MatrixEncoding):

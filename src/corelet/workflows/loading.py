@@ -10,19 +10,34 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from corelet._types import Array
+from corelet._types import Array, Matrix, Notify
 from corelet.estimators.input_format import InputFormat
 from corelet.io.batch import Batch
 from corelet.io.readers import Source
-from corelet.rows import Block, LocalRows, join
+from corelet.rows import Block, LocalRows, join, seeds
 from corelet.rows.base import MAX_BLOCK_ROWS
+from corelet.rows.block import uniform
 from corelet.rows.disk import Spool
-from corelet.tables.cells import as_text, count_spellings, is_filled, without_final_dots
-from corelet.tables.columns import Dialect, Number
+from corelet.tables.cells import (
+    as_text,
+    count_spellings,
+    distinct_texts,
+    is_filled,
+    without_final_dots,
+)
+from corelet.tables.columns import Date, Dialect, Number
 from corelet.tables.encoding import TableEncoding
-from corelet.tables.vocabulary import UNSEEN, find_column, quote_some, resolve_column
-from corelet.workflows.features import BatchEncoder
+from corelet.tables.vocabulary import (
+    UNSEEN,
+    Vocabulary,
+    find_column,
+    key_of,
+    quote_some,
+    resolve_column,
+)
+from corelet.workflows.features import BatchEncoder, usual_style
 from corelet.workflows.survey import Replay, Survey, label_cells, survey
+from corelet.workflows.targets import QuantityReader
 from corelet.workflows.workspace import ColumnChoices, Workspace
 
 # Several blocks are in flight at once, so those of wide rows are cut shorter.
@@ -39,6 +54,8 @@ class TrainingFile:
     # A checksum of the encoded rows.
     fingerprint: int
     in_memory: bool
+    # With groups or times, a number for each position: the rows of the largest are held out.
+    hold_out_keys: Array | None
 
 
 def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) -> TrainingFile:
@@ -50,28 +67,97 @@ def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) 
         dialect = replace(expected.encoding.dialect, given=workspace.style)
     encoder = BatchEncoder(expected, workspace.style, source, dialect)
 
+    targets, keys = _Targets(expected, found.task, workspace), []
+
     def blocks() -> Iterator[Block]:
-        start = 0
+        start = n_kept = 0
         for batch in batches:
-            y = expected.labels.codes(label_cells(batch, expected.label))
-            kept = np.flatnonzero(y != UNSEEN)
+            y, is_labelled = targets.read(batch, expected.label)
+            kept = np.flatnonzero(is_labelled & (y != UNSEEN if y.ndim == 1 else True))
+            if choices.group or choices.time:
+                keys.append(_hold_out_keys(batch, choices, dialect, workspace.seed))
             labelled = batch if len(kept) == len(y) else batch[kept]
             weight = _weights(labelled, found.weight_column, dialect)
             for rows, X in encoder.encode(labelled):
-                yield Block.of_classes(X, y[kept[rows]], weight[rows], start + kept[rows])
-            start += len(y)
+                yield _block(X, y[kept[rows]], weight[rows], start + kept[rows])
+            start, n_kept = start + len(y), n_kept + len(kept)
             workspace.progress("Encoding rows", start, found.n_rows)
+        if not n_kept:
+            raise ValueError("No row has a label. Check `label`.")
+        if found.task == "regression" and n_kept < start:
+            workspace.notify(f"Skipped {start - n_kept:,} row(s) without a target.")
 
     room = 0 if workspace.cluster_threads else workspace.memory / 3
     spool, fingerprint = Spool(workspace.scratch / "rows", room), 0
     size = int(np.clip(found.n_rows // 8 + 1, 512, MAX_BLOCK_ROWS))
-    if isinstance(expected.encoding, TableEncoding) or not expected.encoding.keeps_sparse:
+    if not expected.encoding.keeps_sparse:
         size = min(size, max(_BLOCK_CELLS // expected.encoding.n_features, 16))
     for block in _reblocked(blocks(), size):
         spool.append(block)
         for array in (block.X.data if sparse.issparse(block.X) else block.X, block.y, block.weight):
             fingerprint = zlib.crc32(np.ascontiguousarray(array).data, fingerprint)
-    return TrainingFile(spool.rows(), found, batches, fingerprint, spool.in_memory)
+    return TrainingFile(
+        spool.rows(),
+        found,
+        batches,
+        fingerprint,
+        spool.in_memory,
+        np.concatenate(keys) if keys else None,
+    )
+
+
+class _Targets:
+    """Reads the targets of one file's batches."""
+
+    def __init__(self, expected: InputFormat, task: str, workspace: Workspace) -> None:
+        self._expected, self._task, self._workspace = expected, task, workspace
+        self._reader: QuantityReader | None = None
+        self.spellings: Counter[str] = Counter()
+
+    def read(
+        self, batch: Batch, column: str | None, *, is_test: bool = False
+    ) -> tuple[Array, Array]:
+        """Class numbers, or else a column of floats; and which rows have a target."""
+        labels, workspace = self._expected.labels, self._workspace
+        if self._task == "one-class" and not (
+            labels.levels and (column or batch.labels is not None)
+        ):
+            return np.zeros((len(batch), 1)), np.ones(len(batch), bool)
+        cells = label_cells(batch, column)
+        if labels.levels:
+            if is_test:
+                cells = without_final_dots(cells, labels, workspace.notify)
+                self.spellings += count_spellings(cells)
+            return labels.codes(cells), is_filled(cells)
+        presumed = usual_style(batch)
+        if (
+            isinstance(encoding := self._expected.encoding, TableEncoding)
+            and batch.separator == self._expected.separator
+        ):
+            presumed = encoding.dialect.usual
+        self._reader = self._reader or QuantityReader(workspace.style, presumed)
+        values = self._reader.read(cells)
+        return values[:, None], ~np.isnan(values)
+
+
+def _block(X: Matrix, y: Array, weight: Array, index: Array) -> Block:
+    return (Block.of_classes if y.ndim == 1 else Block.of_numbers)(X, y, weight, index)
+
+
+def _hold_out_keys(batch: Batch, choices: ColumnChoices, dialect: Dialect, seed: int) -> Array:
+    """A random number that a group's rows share, or each row's time."""
+    assert batch.frame is not None
+    setting = "group" if choices.group else "time"
+    cells = batch.frame[resolve_column(getattr(choices, setting), batch.frame.columns, setting)]
+    if choices.group:
+        texts, which = distinct_texts(cells)
+        hashes = np.array([zlib.crc32(key_of(text).encode()) for text in texts])
+        return np.asarray(uniform(hashes, seed + seeds.SUMMARY_ROWS)[which])
+    for kind in (Number, Date):
+        times = kind(cells.name).parse(cells, dialect.of(cells.name))
+        if times.count() >= len(cells) / 2:
+            return np.asarray(times.fill_null(-np.inf).to_numpy())
+    raise ValueError(f"`time` names {cells.name!r}, which holds neither dates nor numbers.")
 
 
 def _reblocked(blocks: Iterator[Block], size: int) -> Iterator[Block]:
@@ -105,26 +191,34 @@ def labelled_blocks(
     workspace: Workspace,
     path: Path,
     expected: InputFormat,
+    task: str,
     label: str | None,
     labels_path: Path | None,
 ) -> Iterator[Block]:
     """A test file's labelled rows. Labels that training never saw are named, and get ``UNSEEN``."""
-    labels, notify = expected.labels, workspace.notify
     source = workspace.source(path, labels_path, [label], expected)
-    encoder = BatchEncoder(expected, workspace.style, source)
-    spellings: Counter[str] = Counter()
+    encoder, targets = (
+        BatchEncoder(expected, workspace.style, source),
+        _Targets(expected, task, workspace),
+    )
+    start = n_kept = 0
     for batch in source.batches():
-        cells, batch = _split_label(batch, expected, label)
-        cells = without_final_dots(cells, labels, notify)
-        y, labelled, index = (
-            labels.codes(cells),
-            is_filled(cells),
-            spellings.total() + np.arange(len(cells)),
-        )
+        named, column, batch = _split_label(batch, expected, label, optional=task == "one-class")
+        y, labelled = targets.read(named, column, is_test=True)
+        index = start + np.arange(len(y))
         for rows, X in encoder.encode(batch):
-            yield Block.of_classes(X, y[rows], np.ones(X.shape[0]), index[rows])[labelled[rows]]
-        spellings += count_spellings(cells)
-        workspace.progress("Reading test rows", spellings.total(), None)
+            yield _block(X, y[rows], np.ones(X.shape[0]), index[rows])[labelled[rows]]
+        start, n_kept = start + len(y), n_kept + int(labelled.sum())
+        workspace.progress("Reading test rows", start, None)
+    if not n_kept:
+        raise ValueError("The file has no labelled rows.")
+    if n_kept < start:
+        workspace.notify(f"Skipped {start - n_kept:,} test row(s) without a label.")
+    if task == "classification":
+        _report_unseen(targets.spellings, expected.labels, workspace.notify)
+
+
+def _report_unseen(spellings: Counter[str], labels: Vocabulary, notify: Notify) -> None:
     unseen = labels.unseen(spellings)
     n_unseen = sum(spellings[text] for text in unseen)
     n_known = sum(count for text, count in spellings.items() if labels.code(text) != UNSEEN)
@@ -134,18 +228,16 @@ def labelled_blocks(
     )
     if n_unseen > n_known:
         raise ValueError(f"{message} Mend the labels.")
-    if not n_known:
-        raise ValueError("The file has no labelled rows.")
     if unseen:
         notify(f"{message} They count as errors.")
-    if n_skipped := spellings.total() - n_unseen - n_known:
-        notify(f"Skipped {n_skipped:,} test row(s) without a label.")
 
 
-def _split_label(batch: Batch, expected: InputFormat, label: str | None) -> tuple[pl.Series, Batch]:
-    """The labels, and the batch to encode."""
+def _split_label(
+    batch: Batch, expected: InputFormat, label: str | None, optional: bool
+) -> tuple[Batch, str | None, Batch]:
+    """The batch that has the labels, their column in it, and the batch to encode."""
     if batch.frame is None or batch.labels is not None:
-        return label_cells(batch, None), batch
+        return batch, None, batch
     frame = pl.DataFrame(dict(expected.align(batch.frame.to_dict(), batch.has_header)))
     stored = expected.label
     column = (
@@ -153,6 +245,8 @@ def _split_label(batch: Batch, expected: InputFormat, label: str | None) -> tupl
         if label
         else stored and find_column(stored, frame.columns)
     )
+    if not column and optional:
+        return batch, None, batch
     if not column:
         raise ValueError(
             f"The file lacks the label column{f' {stored!r}' if stored else ''}. Name it "
@@ -161,4 +255,4 @@ def _split_label(batch: Batch, expected: InputFormat, label: str | None) -> tupl
     rest = replace(
         batch, frame=frame.drop(column), has_header=batch.has_header or stored is not None
     )
-    return label_cells(replace(batch, frame=frame), column), rest
+    return replace(batch, frame=frame), column, rest

@@ -69,7 +69,7 @@ def restore(rows: Block, file: TrainingFile, weighted: bool) -> Condensed:
     columns = encoding.decode(dense(rows.X))
     real = np.flatnonzero(rows.index >= 0)
     originals = _real_rows(file, rows.index[real])
-    by_name = {column.name: column for column in encoding.columns}
+    by_name = {column.name: column for column, _ in encoding.invertible_spans()}
     for name in expected.names:
         cells, column = originals[name], by_name.get(name)
         if column is None:  # An ID or a text belongs to a real row; a synthetic one has none.

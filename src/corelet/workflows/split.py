@@ -49,6 +49,8 @@ def read_split(
     workspace: Workspace, files: Files, choices: ColumnChoices, spared: int = 1
 ) -> Split:
     """Read the files. Without a test file rows are held out, leaving ``spared`` of each class."""
+    if choices.group and choices.time:
+        raise ValueError("Give `group` or `time`, not both.")
     if choices.label and files.labels:
         raise ValueError("Give `label` or `labels`, not both.")
     source = workspace.source(files.data, files.labels, [choices.label])
@@ -61,33 +63,51 @@ def read_split(
         rows = ClusterRows.of(file.rows, 4 * workspace.cluster_threads)
     if workspace.checkpoint is not None:
         rows = CheckpointedRows(rows, workspace.checkpoint, file.fingerprint)
-    whole = Dataset.scan(rows, expected.labels.typed())
-    require_two_classes(whole)
+    task = file.survey.task
+    whole = Dataset.scan(
+        rows, expected.labels.typed() if expected.labels.levels else np.zeros(1, int)
+    )
+    if task == "classification":
+        require_two_classes(whole)
     # A scaled column's variance is at most about 1, unless far cells were left out of its scaling.
     has_far_cells = choices.scale and whole.columns.variance.max() > policy.INFLATION**2 / 2
     if has_far_cells:
         whole = whole.with_bulk(policy.FAR / 4)
+    whole = replace(whole, source_format=expected)
     name = "standard input" if str(files.data) == "-" else files.data.resolve().name
     split = Split(name, file, whole, whole, None, "held-out")
 
     if files.test is not None:
         spool = Spool(workspace.scratch / "test", workspace.memory / 8)
-        for block in labelled_blocks(workspace, files.test, expected, None, files.test_labels):
+        for block in labelled_blocks(
+            workspace, files.test, expected, task, None, files.test_labels
+        ):
             spool.append(block)
         return replace(split, scored=spool.rows(), scored_on="test")
-    share = min(policy.SUMMARY_SHARE, policy.SUMMARY_ROWS / whole.n_rows)
+    share = min(
+        policy.SUMMARY_SHARE,
+        policy.SUMMARY_ROWS / whole.n_rows,
+        workspace.memory / 10 / whole.n_bytes,
+    )
     chance = np.where(whole.counts * (1 - 1.5 * share) >= spared + 3, share, 0)
     part = partial(_part, chance=chance, seed=workspace.seed + seeds.SUMMARY_ROWS)
+    if (keys := file.hold_out_keys) is not None:
+        part = partial(_marked_part, is_held=keys > np.quantile(keys, 1 - share, method="lower"))
+        split = replace(split, scored_on="unseen groups'" if choices.group else "latest")
     held = whole.rows.derive(partial(part, held=True)).collect()
     if not len(held):
         return split
     rest = whole.rows.derive(partial(part, held=False), keep=file.in_memory)
     return replace(
         split,
-        fitted=replace(Dataset.scan(rest, whole.strata), bulk=whole.bulk),
+        fitted=replace(Dataset.scan(rest, whole.strata), bulk=whole.bulk, source_format=expected),
         scored=LocalRows.of([held]),
     )
 
 
 def _part(block: Block, chance: Array, seed: int, held: bool) -> Block:
     return block[(block.uniform(seed) < chance[block.stratum]) == held]
+
+
+def _marked_part(block: Block, is_held: Array, held: bool) -> Block:
+    return block[is_held[block.index] == held]

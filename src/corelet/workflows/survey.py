@@ -15,21 +15,19 @@ from corelet.estimators.input_format import InputFormat
 from corelet.io.batch import Batch
 from corelet.io.readers import Source
 from corelet.tables.cells import as_text, count_spellings, is_filled
-from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds, report_merges
+from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds
 from corelet.tables.matrices import MatrixSample
 from corelet.tables.vocabulary import (
     UNSEEN,
     Vocabulary,
     find_column,
-    key_of,
-    quote_some,
     resolve_column,
 )
 from corelet.workflows.features import usual_style
+from corelet.workflows.targets import classes_of, is_quantity
 from corelet.workflows.workspace import ColumnChoices, Workspace
 
 _USUAL_LABELS = ("label", "class", "target", "y")
-_TOTALS = ("total", "totals", "grand total", "sum")
 _PARSED_FORMATS = ("csv", "json", "jsonl", "arff", "svmlight", "xlsx", "images")
 
 
@@ -63,6 +61,7 @@ class Survey:
     """What the first pass learned."""
 
     input_format: InputFormat
+    task: str
     weight_column: str | None
     dropped: tuple[str, ...]
     n_rows: int
@@ -81,7 +80,7 @@ def label_cells(batch: Batch, label: str | None) -> pl.Series:
 def survey(batches: Iterator[Batch], choices: ColumnChoices, workspace: Workspace) -> Survey:
     """Read every batch once."""
     spellings: Counter[str] = Counter()
-    first, n_rows, notify = None, 0, workspace.notify
+    first, n_rows, notify, task = None, 0, workspace.notify, choices.task
     for batch in batches:
         if first is None:
             first = batch
@@ -90,47 +89,34 @@ def survey(batches: Iterator[Batch], choices: ColumnChoices, workspace: Workspac
                 if first.frame is None
                 else _TableStudy(first, choices, workspace)
             )
-        spellings += count_spellings(label_cells(batch, study.label))
-        if len(spellings) > 2 * limits.MAX_CLASSES:
-            _vocabulary(spellings, study.label, notify)
+        if task != "regression" and (
+            study.label or batch.labels is not None or task != "one-class"
+        ):
+            spellings += count_spellings(label_cells(batch, study.label))
+        if task != "regression" and len(spellings) > 2 * limits.MAX_CLASSES:
+            task, _ = _settle_task(task, spellings, study.label, notify)
         study.add(batch, n_rows)
         n_rows += len(batch)
         workspace.progress("Reading rows", n_rows, None)
     if first is None:
         raise ValueError("The file has no rows.")
-    labels = _vocabulary(spellings, study.label, notify)
-    return Survey(study.input_format(labels), study.weight, study.dropped, n_rows)
+    task, labels = _settle_task(task, spellings, study.label, notify)
+    return Survey(study.input_format(labels), task, study.weight, study.dropped, n_rows)
 
 
-def _vocabulary(spellings: Counter[str], label: str | None, notify: Notify) -> Vocabulary:
-    name = label or "label"
-    if totals := [text for text in spellings if key_of(text) in _TOTALS and spellings[text] == 1]:
-        notify(f"Skipped the row labelled {quote_some(totals)}, as a row of totals.")
-        spellings = spellings - Counter(totals)
-    labels = Vocabulary.of(spellings, keep_missing=False)
-    if not labels.levels:
-        raise ValueError(f"The label column {name!r} is empty. Check `label`.")
-    n_classes = len(labels.levels)
-    remedy = "Check `label`: corelet predicts classes, not quantities."
-    limits.require_within(n_classes, limits.MAX_CLASSES, f"Classes in {name!r}", remedy)
-    n_labelled = sum(count for text, count in spellings.items() if key_of(text))
-    if (
-        n_classes > max(20, n_labelled / 3)
-        and n_classes > sum(count > 1 for count in spellings.values()) * 1.5
-    ):
-        raise ValueError(
-            f"Column {name!r} has {n_classes:,} values in {n_labelled:,} rows. {remedy}"
+def _settle_task(
+    task: str | None, spellings: Counter[str], label: str | None, notify: Notify
+) -> tuple[str, Vocabulary]:
+    """The task, and the classes if the label has any."""
+    if task is None and is_quantity(spellings):
+        notify(
+            f"The label {label or ''!r} is a quantity, so this is regression. Use `task` for "
+            "classes."
         )
-    if n_unlabelled := spellings.total() - n_labelled:
-        marks = sorted(text for text in spellings if text and not key_of(text))
-        reason = f" {quote_some(marks)} means missing; rename it if it is a class." if marks else ""
-        notify(f"Skipped {n_unlabelled:,} row(s) without a label.{reason}")
-    report_merges(name, labels, list(spellings), notify)
-    if lone := [
-        level for level in labels.levels if spellings[level] == 1 and n_labelled > 10 * n_classes
-    ]:
-        notify(f"Only one row has the label {quote_some(lone)}. Is it a typing error?")
-    return labels
+        task = "regression"
+    if task == "regression" or (task == "one-class" and not spellings):
+        return task, Vocabulary(())
+    return task or "classification", classes_of(spellings, label, notify)
 
 
 class _TableStudy:
@@ -143,7 +129,7 @@ class _TableStudy:
         self.label = None
         if choices.label is not None:
             self.label = resolve_column(choices.label, names, "label")
-        elif first.labels is None:
+        elif first.labels is None and choices.task != "one-class":
             usual = (find_column(name, names) for name in _USUAL_LABELS)
             self.label = next(filter(None, usual), names[-1])
             workspace.notify(
@@ -151,21 +137,28 @@ class _TableStudy:
             )
         self.weight = choices.weight and resolve_column(choices.weight, names, "weight")
         self.dropped = tuple(resolve_column(name, names, "drop") for name in choices.drop)
-        self._unused = {self.label, self.weight, *self.dropped}
+        group = choices.group and resolve_column(choices.group, names, "group")
+        self._unused = {self.label, self.weight, group, *self.dropped}
         self._sample = TableSample(len(set(names) - self._unused))
 
     def add(self, batch: Batch, start: int) -> None:
         assert batch.frame is not None
-        labelled = is_filled(label_cells(batch, self.label))
+        has_labels = self.label or batch.labels is not None
+        labelled = (
+            is_filled(label_cells(batch, self.label)) if has_labels else np.ones(len(batch), bool)
+        )
         self._sample.add(batch.frame.filter(labelled), start + np.flatnonzero(labelled))
 
     def input_format(self, labels: Vocabulary) -> InputFormat:
         sample, choices, first = self._sample.frame(), self._choices, self._first
+        if sample.is_empty():
+            raise ValueError(f"The label column {self.label!r} is empty. Check `label`.")
         notify, names = self._workspace.notify, sample.columns
         kinds = forced_kinds(names, choices.numeric, choices.categorical)
         used = [name for name in names if name not in self._unused]
         if self.label is not None:
-            sample = sample.filter(labels.codes(sample[self.label]) != UNSEEN)
+            if labels.levels:
+                sample = sample.filter(labels.codes(sample[self.label]) != UNSEEN)
             for name in [name for name in used if name not in kinds and sample.height > 20]:
                 if sample[name].equals(sample[self.label]):
                     notify(f"Left out column {name!r}: it repeats the label.")
@@ -173,7 +166,9 @@ class _TableStudy:
         if names[-1] in ("weight", "row_weight") and names[-1] in used:
             notify(f"Column {names[-1]!r} is used as a feature. For row weights, use `weight`.")
         row_names = "column_0" if first.has_header and names[1:2] != ["column_1"] else None
-        hints = Hints(kinds, choices.scale, row_names, self._workspace.style, usual_style(first))
+        hints = Hints(
+            kinds, choices.scale, row_names, self._workspace.style, usual_style(first), choices.rich
+        )
         encoding = fit_encoding(sample[used], hints, notify)
         return InputFormat(
             encoding, labels, tuple(names), self.label, first.has_header, first.separator
@@ -187,8 +182,17 @@ class _MatrixStudy:
     dropped: tuple[str, ...] = ()
 
     def __init__(self, first: Batch, choices: ColumnChoices, workspace: Workspace) -> None:
-        if choices.weight or choices.drop or choices.categorical or choices.numeric:
-            raise ValueError("`weight`, `drop`, `categorical` and `numeric` apply to tables only.")
+        if (
+            choices.weight
+            or choices.drop
+            or choices.categorical
+            or choices.numeric
+            or choices.group
+            or choices.time
+        ):
+            raise ValueError(
+                "Only a table has columns to weight by, drop, type, group or order by."
+            )
         self._sample, self._scale, self._workspace = MatrixSample(), choices.scale, workspace
         self._shape = first.row_shape
 

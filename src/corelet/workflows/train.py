@@ -2,106 +2,161 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from corelet import policy
-from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.search import CoresetSearchCV, default_grid
 from corelet.estimators.storage import file_size, save
+from corelet.estimators.svr import CoresetSVR
+from corelet.estimators.updating import keep_rows
+from corelet.model import Quantities
+from corelet.model.parts import count_points
+from corelet.report.baselines import boosting_figures
 from corelet.report.headlines import training_headlines
-from corelet.report.page import Chart, Page
-from corelet.report.scores import NO_FIGURES, accuracy_figures, model_confusion
+from corelet.report.page import Page
+from corelet.report.scores import NO_FIGURES, Tally, misleading_accuracy
 from corelet.training.guessing import NO_BETTER_THAN_A_GUESS
 from corelet.workflows.split import Split
 from corelet.workflows.workspace import Workspace
 
-REWEIGHTED_PROBABILITIES = (
-    "With `class_weight` the probabilities are those of equally common classes, so they overstate "
-    "the rare ones."
-)
-_CHARTED_ROWS = 5000
+
+@dataclass(frozen=True)
+class Extras:
+    """What to do besides fitting. ``tune`` names the parameters that ``scoring`` may choose."""
+
+    tune: Collection[str] | None = None
+    scoring: str | None = None
+    certify: bool = False
+    duality_gap: bool = False
+    draw: bool = False
+    updatable: bool = False
 
 
 def train(
-    workspace: Workspace,
-    split: Split,
-    classifier: Any,
-    output: Path,
-    *,
-    tune: Collection[str] | None = None,
-    certify: bool = False,
-    duality_gap: bool = False,
-    draw: bool = False,
+    workspace: Workspace, split: Split, estimator: Any, output: Path, extras: Extras
 ) -> tuple[dict[str, Any], Page]:
-    """The summary and the report, with charts if ``draw``. ``tune`` names what may be chosen."""
-    seed, expected, refine = workspace.seed, split.file.survey.input_format, classifier.refine
-    classifier.set_params(max_memory=workspace.memory, n_jobs=workspace.threads)
-    started, tuned = time.perf_counter(), None
-    if tune is not None:
-        grid = {
-            name: values if name in tune else [getattr(classifier, name)]
-            for name, values in default_grid(classifier, split.fitted).items()
-        }
-        search = CoresetSearchCV(classifier, grid).fit(split.fitted)
-        classifier, tuned = search.best_estimator_, search.best_params_
-    else:
-        classifier.fit(split.fitted)
+    """The summary and the report."""
+    expected = split.file.survey.input_format
+    estimator.set_params(max_memory=workspace.memory, n_jobs=workspace.threads)
+    started = time.perf_counter()
+    estimator, tuned = _fit(estimator, split, extras)
     seconds = time.perf_counter() - started
-    model = EncodedModel(classifier, expected)
-    counts: Array | None = None
-    if split.scored is not None:
-        counts = np.sum(list(split.scored.map(lambda block: model_confusion(model, block))), axis=0)
-        if (
-            counts.trace() <= counts[:-1].sum(axis=1).max() < counts.sum()
-            and not classifier.class_weight
-        ):
-            workspace.notify(NO_BETTER_THAN_A_GUESS)
-    if classifier.probability and classifier.class_weight:
-        workspace.notify(REWEIGHTED_PROBABILITIES)
-    charts: list[Chart] = []
-    if draw:
-        from corelet.report.charts import training_charts
-
-        charts = training_charts(
-            model, split.fitted, split.scored_sample(_CHARTED_ROWS), counts, seed
-        )
+    model = EncodedModel(estimator, expected)
+    tally = _judge(split, model)
+    figures = tally.figures() if tally else dict(NO_FIGURES)
+    _warn(workspace, estimator, figures)
+    boosting = None
+    if extras.draw and split.scored is not None and split.file.survey.task != "one-class":
+        workspace.progress("Fitting gradient boosting, to compare", 0, None)
+        boosting = boosting_figures(split.fitted, split.scored, workspace.seed)
 
     refitted = split.fitted is not split.whole and split.whole.n_rows <= policy.REFIT_ROWS
-    data = split.whole if refitted else split.fitted
-    started = time.perf_counter()
+    data, started = split.whole if refitted else split.fitted, time.perf_counter()
     if refitted:
-        classifier.set_params(warm_start=True, refine=False).fit(data)
+        _refit(estimator, split)
     seconds += time.perf_counter() - started
-    certificate = (
-        classifier.certificate(data, duality_gap=duality_gap) if certify or duality_gap else None
-    )
+    if tally and split.scored_on != "test" and isinstance(estimator, CoresetSVR):
+        assert isinstance(estimator.model_.output, Quantities)
+        scored = tally.sample()
+        estimator.model_ = replace(
+            estimator.model_, output=estimator.model_.output.calibrated(scored.X - scored.y)
+        )
+    certificate = None
+    if extras.duality_gap or (
+        extras.certify and hasattr(estimator, "certificate") and not estimator.split_
+    ):
+        certificate = estimator.certificate(data, duality_gap=extras.duality_gap)
+    if extras.updatable:
+        if not hasattr(estimator, "partial_fit"):
+            raise ValueError("`updatable` needs a model of classes or numbers.")
+        estimator.kept_rows_ = keep_rows(split.whole, estimator.model_, workspace.seed)
     # These describe this machine and this run, not the model.
-    classifier.set_params(
-        warm_start=False, refine=refine, max_memory=None, n_jobs=None, device=None
+    save(
+        model.set_params(
+            estimator__max_memory=None, estimator__n_jobs=None, estimator__device=None
+        ),
+        output,
     )
-    save(model, output)
 
-    n_core = classifier.core_points_.shape[0]
-    summary = (NO_FIGURES if counts is None else accuracy_figures(counts)) | {
+    n_core = count_points(estimator.model_.machine)
+    summary = figures | {
+        "task": split.file.survey.task,
         "scored_on": split.scored_on,
         "refitted": refitted,
         "n_rows": data.n_rows,
         "n_features": data.n_features,
         "classes": expected.labels.levels,
         "n_core": n_core,
+        "split": estimator.split_,
         "reduction": data.n_rows / n_core,
         "model_bytes": output.stat().st_size if output.is_file() else file_size(model),
         "fit_seconds": seconds,
         "tuned": tuned,
+        "boosting": boosting,
         "certificate": certificate,
     }
-    about = (
-        f"{type(classifier).__name__}, {classifier.kernel} kernel, C = {classifier.C:g}, "
-        f"gamma = {classifier.gamma_:.3g}; {data.n_features:,} features, {len(data.strata)} classes"
-    )
-    headlines = training_headlines(summary)
-    return summary, Page(f"A model of {split.name}", about, headlines, charts, certificate)
+    charts = []
+    if extras.draw:
+        from corelet.report.training import training_charts
+
+        charts = training_charts(model, summary, tally, split.fitted, workspace.seed)
+    about = f"It predicts {expected.label or 'the label'} from {n_core:,} points."
+    if summary["task"] == "one-class":
+        about = f"It tells unusual rows from ordinary ones by {n_core:,} points."
+    about += " Its scores are from rows that it had not seen."
+    page = Page(f"A model of {split.name}", about, training_headlines(summary), charts)
+    is_certified = extras.duality_gap or getattr(estimator, "solver", None) == "csvrg"
+    return summary, replace(page, certificate=certificate if is_certified else None)
+
+
+def _fit(estimator: Any, split: Split, extras: Extras) -> tuple[Any, dict[str, float] | None]:
+    """The fitted estimator, and the settings that were tuned."""
+    if hasattr(estimator, "intervals"):  # Test rows must shape nothing, so it holds out its own.
+        estimator.set_params(intervals=split.scored_on == "test" and split.fitted.n_rows >= 20)
+    if extras.tune is None:
+        return estimator.fit(split.fitted), None
+    grid = {
+        name: values if name in extras.tune else [getattr(estimator, name)]
+        for name, values in default_grid(estimator, split.fitted).items()
+    }
+    search = CoresetSearchCV(estimator, grid, scoring=extras.scoring).fit(split.fitted)
+    return search.best_estimator_, search.best_params_
+
+
+def _refit(estimator: Any, split: Split) -> None:
+    """Take in the held-out rows, from where the fit ended if the estimator can."""
+    given, changes = estimator.get_params(), {}
+    if given.get("threshold") is not None:  # The one that was scored is the one that is saved.
+        changes["threshold"] = estimator.threshold_
+    if "warm_start" in given:
+        changes |= {"warm_start": True, "refine": given["refine"] and bool(estimator.split_)}
+    estimator.set_params(**changes).fit(split.whole)
+    estimator.set_params(**{name: given[name] for name in changes})
+
+
+def _judge(split: Split, model: EncodedModel) -> Tally | None:
+    if split.scored is None:
+        return None
+    tally = Tally(model)
+    split.scored.fold(lambda _, block: tally.add(block), None)
+    return tally
+
+
+def _warn(workspace: Workspace, estimator: Any, figures: dict[str, Any]) -> None:
+    is_weighted = bool(getattr(estimator, "class_weight", None))
+    if "by_class" in figures:
+        aims_at_accuracy = not is_weighted and figures["threshold"] is None
+        if aims_at_accuracy and figures["accuracy"] <= figures["baseline_accuracy"] < 1:
+            workspace.notify(NO_BETTER_THAN_A_GUESS)
+        if notice := misleading_accuracy(figures):
+            workspace.notify(notice)
+    elif figures.get("r2", 1) <= 0:
+        workspace.notify(NO_BETTER_THAN_A_GUESS)
+    if is_weighted and hasattr(estimator, "predict_proba"):
+        workspace.notify(
+            "With `class_weight` the probabilities are those of equally common classes, so they "
+            "overstate the rare ones."
+        )

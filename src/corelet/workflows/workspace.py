@@ -22,6 +22,13 @@ class ColumnChoices:
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
     scale: bool = True
+    # "classification", "regression" or "one-class"; None decides between the first two.
+    task: str | None = "classification"
+    # The column whose rows are held out together, or whose latest rows are held out.
+    group: str | None = None
+    time: str | None = None
+    # Whether to encode for a learned map: with text, and with marks for gaps.
+    rich: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from corelet.tables.vocabulary import fold_name
 
 # A header is judged on this many columns.
 _JUDGED_COLUMNS = 100
+TOTALS = ("total", "totals", "grand total", "sum")
 # What a spreadsheet takes for the start of a formula.
 FORMULA_START = r"[=+\-@\t\r]"
 
@@ -37,6 +38,9 @@ class Layout:
     def trim(self, frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
         """The table without that last column, empty rows, and repeats of the header."""
         frame = _without_empty_rows(frame, options)
+        if frame.height > 2 and frame.width > 1 and _is_total(frame[self.names[0]]):
+            options.notify("Skipped 1 row of totals.")
+            frame = frame[:-1]
         for header in self.headers if frame.width > 1 else ():
             # The first cell may have gained a byte order mark.
             pairs = list(zip(self.names[::-1], header[::-1], strict=False))[: frame.width - 1][:5]
@@ -52,6 +56,12 @@ class Layout:
         if (frame[self.names[-1]].str.strip_chars() != "").any():
             raise ValueError("The last column has no name, and is empty at first. Give it a name.")
         return frame.drop(self.names[-1])
+
+
+def _is_total(first_cells: pl.Series) -> bool:
+    """Whether the last row alone is named as a sum."""
+    last = first_cells[-1]
+    return last.strip().lower() in TOTALS and last not in first_cells[:-1]
 
 
 def usual_width(rows: list[list[str]]) -> int:

@@ -9,6 +9,7 @@ from corelet._atomic import atomic_file
 from corelet._types import Array, Notify
 from corelet.estimators.encoded import EncodedModel
 from corelet.io.writers import sparse_lines
+from corelet.model import Classes, Expansion, Mapped, Novelty, Sum
 from corelet.tables.encoding import MatrixEncoding
 
 _KERNEL_TYPES = {"rbf": "rbf", "poly": "polynomial", "linear": "linear"}
@@ -53,28 +54,18 @@ def _labels(model: EncodedModel, notify: Notify) -> list[int]:
     return list(range(len(model.input_format.labels.levels)))
 
 
-def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
-    """Write a model for which ``svm-predict`` gives the same classes.
+def _classifier(coef: Array, points: list[str], labels: list[int]) -> list[str]:
+    """LIBSVM votes between pairs of classes.
 
-    LIBSVM votes between pairs of classes. With the points repeated in each class, the pair (i, j)
-    computes head i's score minus head j's, and the vote elects the highest score.
+    With the points repeated in each class, the pair (i, j) computes head i's score minus head j's,
+    and the vote elects the highest score.
     """
-    expansion = model.model_.machine
-    kernel, coef = expansion.kernel, expansion.coef
-    if kernel.name not in _KERNEL_TYPES:
-        raise ValueError(f"LIBSVM has no {kernel.name} kernel. Export to ONNX.")
-    offset, scale, first_index = _scaling(model)
-    labels = _labels(model, notify)
-    points = list(sparse_lines(expansion.points.astype(float), first_index))
     if len(labels) == 2:  # Class 0 wins where its score is above class 1's, which is zero.
         coef, counts = np.vstack([-coef, np.zeros_like(coef)]), [len(points), 0]
     else:
         counts = [len(points)] * len(labels)
     rho = (coef[j, -1] - coef[i, -1] for i, j in combinations(range(len(labels)), 2))
     lines = [
-        "svm_type c_svc",
-        f"kernel_type {_KERNEL_TYPES[kernel.name]}",
-        f"degree {kernel.degree}\ngamma {kernel.gamma!r}\ncoef0 {kernel.coef0!r}",
         f"nr_class {len(labels)}\ntotal_sv {sum(counts)}",
         f"rho {' '.join(map(str, rho))}",
         f"label {' '.join(map(str, labels))}",
@@ -82,9 +73,40 @@ def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
     ]
     for k, count in enumerate(counts):
         for weight, point in zip(coef[k, :count], points, strict=False):
-            lines.append(
-                " ".join([*[str(-weight)] * k, *[str(weight)] * (len(labels) - 1 - k), point])
-            )
+            weights = [*[str(-weight)] * k, *[str(weight)] * (len(labels) - 1 - k)]
+            lines.append(" ".join([*weights, point]))
+    return lines
+
+
+def _single_score(coef: Array, points: list[str]) -> list[str]:
+    if len(coef) > 1:
+        raise ValueError("LIBSVM's format holds one target. Export to ONNX, C or Python.")
+    vectors = (f"{weight} {point}" for weight, point in zip(coef[0], points, strict=False))
+    return [f"nr_class 2\ntotal_sv {len(points)}\nrho {-coef[0, -1]}\nSV", *vectors]
+
+
+def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
+    """Write a model for which ``svm-predict`` gives the same answers."""
+    expansion, output = model.model_.machine, model.model_.output
+    if not isinstance(expansion, Expansion):
+        what = "an automatic" if isinstance(expansion, Sum | Mapped) else "a split"
+        raise ValueError(f"LIBSVM's format cannot hold {what} model. Export to ONNX, C or Python.")
+    if (kernel := expansion.kernel).name not in _KERNEL_TYPES:
+        raise ValueError(f"LIBSVM has no {kernel.name} kernel. Export to ONNX.")
+    offset, scale, first_index = _scaling(model)
+    points = list(sparse_lines(expansion.points.astype(float), first_index))
+    if isinstance(output, Classes):
+        coef = expansion.rescaled(1, -output.cut, "float64").coef
+        kind, body = "c_svc", _classifier(coef, points, _labels(model, notify))
+    else:
+        kind = "one_class" if isinstance(output, Novelty) else "epsilon_svr"
+        body = _single_score(expansion.coef, points)
+    lines = [
+        f"svm_type {kind}",
+        f"kernel_type {_KERNEL_TYPES[kernel.name]}",
+        f"degree {kernel.degree}\ngamma {kernel.gamma!r}\ncoef0 {kernel.coef0!r}",
+        *body,
+    ]
     with atomic_file(path) as file:
         file.write(("\n".join(lines) + "\n").encode())
         if is_scaled := offset.any() or (scale != 1).any():

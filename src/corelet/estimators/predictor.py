@@ -1,0 +1,201 @@
+"""What every estimator with a fitted ``Model`` offers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, column_or_1d
+
+from corelet._types import Array, Matrix
+from corelet.estimators import inputs
+from corelet.estimators.base import Estimator, draw_seed, fitting
+from corelet.estimators.explaining import (
+    Explanation,
+    by_input_column,
+    column_groups,
+    explain_features,
+    importances,
+)
+from corelet.estimators.input_format import InputFormat, format_fields, labels_of, read_format
+from corelet.estimators.updating import (
+    KeptRows,
+    keep_rows,
+    kept_fields,
+    one_class_so_far,
+    read_kept,
+    stand_ins,
+    with_past,
+)
+from corelet.model import Model, Quantities
+from corelet.model.schema import model_fields, read_model
+from corelet.rows import Dataset
+from corelet.rows.dataset import as_floats, as_targets
+
+_INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "input_format_")
+
+
+class Predictor(Estimator):
+    """Rows go to ``model_``, block by block, and its scores come back as answers."""
+
+    _stored: ClassVar[dict[str, Any]] = {
+        "model_": (model_fields, read_model),
+        "input_format_": (format_fields, read_format),
+        "kept_rows_": (kept_fields, read_kept),
+    }
+    model_: Model
+
+    def _fitted(self) -> Model:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.model_
+
+    def _features(self, X: Any) -> Matrix:
+        """Rows to predict, checked, as the model takes them."""
+        return inputs.query_matrix(self, X)
+
+    def _respond(self, X: Any, finish: Callable[[Array], Array]) -> Any:
+        """Score the rows, and turn the scores into an answer. On Dask that is lazy."""
+        model = self._fitted()
+        if not inputs.is_dask(X):
+            return finish(inputs.score_rows(model, self._features(X), self.n_jobs))
+        from corelet.rows import cluster
+
+        for_no_rows = finish(np.zeros((0, model.machine.n_heads)))
+        return cluster.map_rows(partial(self._respond, finish=finish), X, for_no_rows)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's class or number; for a one-class machine, -1 for an outlier and else 1."""
+        return self._respond(X, self._fitted().output.answers)
+
+    def _input_format(self) -> InputFormat:
+        return vars(self).get("input_format_") or InputFormat.unchanged(self)
+
+    def explain(self, X: Any) -> Explanation:
+        """Each row's score as contributions of its columns, and the core points that weigh most."""
+        return explain_features(self._fitted(), self._input_format(), self._features(X))
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each input column's share of how far the scores move when its values are shuffled."""
+        return by_input_column(self.importances_for(self._input_format()), self._input_format())
+
+    def importances_for(self, expected: InputFormat) -> Array:
+        """The shares of the columns that this format uses, taken on the core points."""
+        return importances(self._fitted(), column_groups(expected)[1], self.core_points_)
+
+    @property
+    def core_points_(self) -> Matrix:
+        """The core points, shape (m, d)."""
+        return self._fitted().machine.points
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class Updatable(Predictor):
+    """A predictor with a target, which can go on learning."""
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Fit these rows together with a weighted sample of the earlier ones, ``kept_rows_``.
+
+        That sample is of real rows, and is saved with the model. ``classes`` may name classes that
+        are yet to come, and new ones may come unannounced.
+        """
+        with fitting(self):
+            kept = vars(self).get("kept_rows_") or (
+                stand_ins(self) if "model_" in vars(self) else None
+            )
+            kept, X = self._take_batch(kept, X)
+            self.learn_from(
+                with_past(kept, _as_kept(X, y, sample_weight, is_classifier(self)), classes)
+            )
+        return self
+
+    def _take_batch(self, kept: KeptRows | None, X: Any) -> tuple[KeptRows | None, Matrix]:
+        """The kept rows, and the batch's features."""
+        return kept, inputs.batch_matrix(self, X, reset=kept is None)
+
+    def learn_from(self, data: Dataset) -> None:
+        """Fit these encoded rows anew, and keep a sample of them. For corelet's own use."""
+        described = {name: vars(self)[name] for name in _INPUT_ATTRIBUTES if name in vars(self)}
+        if len(data.strata) > 1 and np.count_nonzero(data.counts) == 1:
+            self.model_, self.classes_, self.n_rows_ = (
+                one_class_so_far(data),
+                data.strata,
+                data.n_rows,
+            )
+            self.history_: dict[str, Array] = {}
+        else:
+            self.__dict__.pop("model_", None)  # Its features or classes may be fewer.
+            self.fit(data)
+        self.__dict__.update(described)
+        self.kept_rows_ = keep_rows(data, self.model_, draw_seed(self.random_state))
+        if "input_format_" in described:
+            self.input_format_: InputFormat = replace(self.input_format_, labels=labels_of(self))
+
+
+def _as_kept(X: Matrix, y: Any, sample_weight: Any, has_classes: bool) -> KeptRows:
+    check_consistent_length(X, y)
+    weight = inputs.row_weights(sample_weight, np.empty(X.shape[0]))
+    if not has_classes:
+        return KeptRows(as_floats(X), as_targets(y), weight, None)
+    check_classification_targets(y := column_or_1d(y, warn=True))
+    labels, numbers = np.unique(y, return_inverse=True)
+    return KeptRows(as_floats(X), numbers, weight, labels)
+
+
+class Classifier(ClassifierMixin, Updatable):
+    """A predictor of classes."""
+
+    def decision_function(self, X: Any) -> Any:
+        """Scores of shape (n,) for two classes, positive for ``classes_[1]``, else (n, classes)."""
+        return self._respond(X, self._fitted().classes.decisions)
+
+    @available_if(lambda self: getattr(self, "probability", True) or self.threshold is not None)
+    def predict_proba(self, X: Any) -> Any:
+        """Calibrated probabilities. Without a threshold, the largest is the predicted class's."""
+        if self._fitted().classes.sharpness is None:
+            raise NotFittedError("predict_proba needs a fit with probability=True.")
+        return self._respond(X, self.model_.classes.probabilities)
+
+    @property
+    def threshold_(self) -> float | None:
+        """The probability above which the second class is chosen, if one was asked for."""
+        return self._fitted().classes.threshold
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return float(accuracy_score(**inputs.predictions_beside(self.predict, X, y, sample_weight)))
+
+
+class Regressor(RegressorMixin, Updatable):
+    """A predictor of numbers."""
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+        """Lower and upper bounds that hold a new row's target with at least this chance.
+
+        They are split conformal: the chance is over all rows, and every row's is equally wide.
+        """
+        output = self._fitted().output
+        assert isinstance(output, Quantities)
+        width = output.half_width(coverage)
+        middle = self.predict(X)
+        return middle - width, middle + width
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        return float(r2_score(**inputs.predictions_beside(self.predict, X, y, sample_weight)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,110 @@
+"""scikit-learn's scorers, applied to scores that are already made."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from corelet._types import Array
+from corelet.model import Classes
+from corelet.rows import Block
+from corelet.training.calibration import best_sharpness
+from corelet.training.tuning import Measure
+
+SCORING = [StrOptions(set(get_scorer_names())), callable, None]
+THRESHOLD = [Interval(Real, 0, 1, closed="neither"), *SCORING]
+# Thresholds that are tried, as quantiles of the held-out probabilities.
+_N_THRESHOLDS = 100
+
+
+class _ScoredClasses(ClassifierMixin, BaseEstimator):
+    """A classifier whose rows are their own scores."""
+
+    def __init__(self, output: Classes) -> None:
+        self.output, self.classes_ = output, output.labels
+
+    def predict(self, scores: Array) -> Array:
+        return self.output.answers(scores)
+
+    def decision_function(self, scores: Array) -> Array:
+        return self.output.decisions(scores)
+
+    def predict_proba(self, scores: Array) -> Array:
+        return self.output.probabilities(scores)
+
+
+class _ScoredNumbers(RegressorMixin, BaseEstimator):
+    def predict(self, scores: Array) -> Array:
+        return scores
+
+
+def _apply(scoring: Any, estimator: Any, scores: Array, y: Array, weight: Array) -> float:
+    weights = {} if np.ptp(weight) == 0 else {"sample_weight": weight}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as of a trial that never predicts some class.
+        return float(get_scorer(scoring)(estimator, scores, y, **weights))
+
+
+def _score_classes(scoring: Any, output: Classes, held: Block) -> float:
+    # Scorers such as "f1" take 1 for the positive label, so two classes go by their numbers.
+    if isinstance(scoring, str):
+        output = replace(output, labels=np.arange(len(output.labels)))
+    return _apply(scoring, _ScoredClasses(output), held.X, output.labels[held.y], held.weight)
+
+
+def _measure_classes(scores: Array, held: Block, scoring: Any, labels: Array) -> float:
+    output = Classes(labels, best_sharpness(scores, held, len(labels)))
+    return _score_classes(scoring, output, held.with_rows(scores))
+
+
+def _measure_numbers(scores: Array, held: Block, scoring: Any, units: tuple[float, Array]) -> float:
+    guesses, y = (units[0] * part + units[1] for part in (scores, held.y))
+    if y.shape[1] == 1:
+        guesses, y = guesses[:, 0], y[:, 0]
+    return _apply(scoring, _ScoredNumbers(), guesses, y, held.weight)
+
+
+def _accuracy(scores: Array, held: Block) -> float:
+    return float(np.average(Classes(held.y).numbers(scores) == held.y, weights=held.weight))
+
+
+def class_measure(scoring: Any, labels: Array) -> Measure:
+    """The scorer, or accuracy, as a function of held-out scores."""
+    return (
+        _accuracy if scoring is None else partial(_measure_classes, scoring=scoring, labels=labels)
+    )
+
+
+def number_measure(scoring: Any, scale: float, offset: Array) -> Measure:
+    """The scorer, or R², of standardised scores, in the target's own units."""
+    return partial(_measure_numbers, scoring=scoring or "r2", units=(scale, offset))
+
+
+def with_threshold(output: Classes, threshold: Any, held: Block | None) -> Classes:
+    """The output with this threshold: a probability, or a scorer to tune it for on ``held``."""
+    if threshold is None:
+        return output
+    if len(output.labels) != 2:
+        raise ValueError(f"`threshold` needs two classes, and there are {len(output.labels)}.")
+    if isinstance(threshold, Real):
+        return replace(output, threshold=float(threshold))
+    if held is None:
+        raise ValueError("There are too few rows to tune `threshold` on. Give it as a number.")
+    chances = np.quantile(output.probabilities(held.X)[:, 1], np.linspace(0, 1, _N_THRESHOLDS))
+    tried = np.unique(np.clip([*chances, *np.linspace(0.05, 0.95, 19)], 1e-9, 1 - 1e-9))
+    merits = np.array(
+        [_score_classes(threshold, replace(output, threshold=t), held) for t in tried]
+    )
+    if not np.nanmax(merits) > np.nanmin(merits) and len(np.unique(chances)) > 2:
+        raise ValueError(f"The scorer {threshold!r} does not depend on a threshold. Try 'f1'.")
+    # The curve is noisy, so the best stretch of it wins.
+    smooth = np.convolve(
+        np.pad(np.nan_to_num(merits, nan=-np.inf), 2, "edge"), [1, 2, 3, 2, 1], "valid"
+    )
+    return replace(output, threshold=float(tried[smooth.argmax()]))

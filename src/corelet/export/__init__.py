@@ -1,1 +1,0 @@
-"""A model in the formats of other runtimes."""

@@ -1,0 +1,51 @@
+"""A model in the formats of other runtimes."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from corelet._types import Notify
+from corelet.estimators.encoded import EncodedModel
+from corelet.exports.c import export_c, header_path
+from corelet.exports.libsvm import export_libsvm, range_path
+from corelet.exports.onnx import export_onnx
+from corelet.exports.python import export_python
+
+FORMAT_NAMES = {"onnx": "ONNX", "c": "C99", "python": "Python", "libsvm": "LIBSVM text"}
+_SUFFIXES = {".onnx": "onnx", ".c": "c", ".py": "python"}
+
+
+def export(model: Any, path: str | os.PathLike[str], format: str | None = None) -> None:
+    """Write a fitted model, or a Pipeline of a ``TableEncoder`` and one, for another runtime.
+
+    ``format`` is "onnx", "c", "python" or "libsvm". By default the suffix .onnx, .c or .py chooses,
+    and any other gives "libsvm". A C file gets a header beside it.
+    """
+    write(EncodedModel.around(model), Path(path), format_of(Path(path), format), warnings.warn)
+
+
+def format_of(path: Path, format: str | None) -> str:
+    """The format that is asked for, or else the suffix's."""
+    if format not in (None, *FORMAT_NAMES):
+        raise ValueError(f"`format` must be one of {list(FORMAT_NAMES)}, not {format!r}.")
+    return format or _SUFFIXES.get(path.suffix.lower(), "libsvm")
+
+
+def companions(path: Path, format: str) -> list[Path]:
+    """The files that the format may write beside the main one."""
+    return {"c": [header_path(path)], "libsvm": [range_path(path)]}.get(format, [])
+
+
+def write(model: EncodedModel, path: Path, format: str, notify: Notify) -> None:
+    """Write the model, or say what the format cannot hold."""
+    for column in getattr(model.input_format.encoding, "columns", ()):
+        if column.kind == "text":
+            raise ValueError(
+                f"{FORMAT_NAMES[format]} export cannot hold the text column {column.name!r}. "
+                "Train without it, or keep the model file."
+            )
+    if format == "libsvm":
+        export_libsvm(model, path, notify)
+    else:
+        {"onnx": export_onnx, "c": export_c, "python": export_python}[format](model, path)

@@ -1,0 +1,82 @@
+"""An ONNX graph that is built by doing arithmetic on its tensors."""
+
+from typing import Any
+
+import numpy as np
+
+
+class Graph:
+    """Collects nodes; each operation returns the ``Value`` that it produces."""
+
+    def __init__(self) -> None:
+        try:
+            import onnx
+        except ImportError as error:
+            raise ValueError(
+                "ONNX export needs the onnx package. Install corelet's 'onnx' extra."
+            ) from error
+        self.onnx: Any = onnx
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
+
+    def _describe(self, name: str, dtype: Any, shape: list[int]) -> Any:
+        helper = self.onnx.helper
+        return helper.make_tensor_value_info(name, self.code(dtype), ["rows", *shape])
+
+    def code(self, dtype: Any) -> int:
+        return int(self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def input(self, name: str, dtype: Any, shape: list[int]) -> "Value":
+        if all(name != given.name for given in self.inputs):  # A column and its gaps share one.
+            self.inputs.append(self._describe(name, dtype, shape))
+        return Value(self, name)
+
+    def output(self, name: str, value: "Value", dtype: Any, shape: list[int]) -> None:
+        while any(name == given.name for given in self.inputs):
+            name += "_"
+        self.nodes.append(self.onnx.helper.make_node("Identity", [value.name], [name]))
+        self.outputs.append(self._describe(name, dtype, shape))
+
+    def apply(self, operator: str, *operands: Any, **attributes: Any) -> "Value":
+        names = []
+        for operand in operands:
+            if not isinstance(operand, Value):  # A bare number is a double, like all the rest.
+                array = operand if isinstance(operand, np.ndarray) else np.array(operand, float)
+                operand = Value(self, f"corelet/constant{len(self.constants)}")
+                self.constants.append(self.onnx.numpy_helper.from_array(array, operand.name))
+            names.append(operand.name)
+        result = Value(self, f"corelet/{operator}{len(self.nodes)}")
+        self.nodes.append(self.onnx.helper.make_node(operator, names, [result.name], **attributes))
+        return result
+
+
+def _operator(name: str) -> Any:
+    return lambda value, *others: value.graph.apply(name, value, *others)
+
+
+class Value:
+    """A tensor of the graph, with the arithmetic that the kernels' own formulas use."""
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.graph, self.name = graph, name
+
+    __add__ = __radd__ = _operator("Add")
+    __mul__ = __rmul__ = _operator("Mul")
+    __sub__, __truediv__, __pow__ = _operator("Sub"), _operator("Div"), _operator("Pow")
+    __matmul__, __neg__ = _operator("MatMul"), _operator("Neg")
+    exp, sqrt = _operator("Exp"), _operator("Sqrt")
+
+    def clamp(self, min: float) -> "Value":
+        return self.graph.apply("Max", self, min)
+
+    def cast(self, dtype: Any) -> "Value":
+        return self.graph.apply("Cast", self, to=self.graph.code(dtype))
+
+    def columns(self, which: Any) -> "Value":
+        return self.graph.apply("Gather", self, np.asarray(which, np.int64), axis=1)
+
+    def reshape(self, *shape: int) -> "Value":
+        """In the shape, 0 stands for the size that is there."""
+        return self.graph.apply("Reshape", self, np.array(shape, np.int64))

@@ -1,0 +1,1 @@
+"""Ways to fit a map in front of the kernel, one algorithm a file."""

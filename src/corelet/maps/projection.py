@@ -1,0 +1,60 @@
+"""Narrow wide sparse rows: keep their common columns, and add a linear model's scores of all."""
+
+import warnings
+
+import numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+
+from corelet._types import Array
+from corelet.model.maps import Projection
+from corelet.problem.tasks import Supervised
+from corelet.rows import Block, dense, parallel_map
+from corelet.rows.block import stratified_folds
+
+_FOLDS = 3
+# A column is kept whole if it is this often non-zero, and reaches 1 as no weight of a word does.
+_COMMON, _MOST_KEPT = 0.01, 100
+
+
+def learn_projection(rows: Block, task: Supervised, seed: int) -> tuple[Projection, Array]:
+    """The map, and the rows as it would map them had it not seen them.
+
+    On its own rows the linear model is far too sure, and a later stage would trust it alone.
+    """
+    X = rows.X
+    counts = np.bincount(X.indices, minlength=X.shape[1])
+    is_common = (counts >= _COMMON * len(rows)) & (np.ravel(dense(abs(X).max(axis=0))) >= 1)
+    kept = np.sort(
+        np.argsort(-counts * is_common, kind="stable")[: min(is_common.sum(), _MOST_KEPT)]
+    )
+    used = np.flatnonzero(counts)
+    # Large columns would slow the solver and hide the words.
+    scale = np.maximum(np.ravel(dense(abs(X[:, used]).max(axis=0))), 1)
+    scaled = rows.with_rows(X[:, used].multiply(1 / scale).tocsr())
+    folds = stratified_folds(rows, _FOLDS, seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # A rough solution serves.
+        *others, (linear, bias) = parallel_map(
+            lambda fold: _fit(scaled[folds != fold], task), range(_FOLDS + 1)
+        )
+    unseen = np.empty((len(rows), task.n_heads))
+    for fold, (own_linear, own_bias) in enumerate(others):
+        unseen[folds == fold] = scaled.X[folds == fold] @ own_linear + own_bias
+    narrow = (linear / scale[:, None]).astype(np.float16).astype(np.float32)
+    return Projection(X.shape[1], kept, used, narrow, bias), np.hstack([dense(X[:, kept]), unseen])
+
+
+def _fit(rows: Block, task: Supervised) -> tuple[Array, Array]:
+    """Weights of shape (columns, heads), and biases."""
+    weight = rows.weight / rows.weight.mean()
+    if rows.y.ndim > 1:
+        ridge = Ridge(solver="sparse_cg", tol=1e-3).fit(rows.X, rows.y, weight)
+        return np.atleast_2d(ridge.coef_).T, np.atleast_1d(ridge.intercept_)
+    linear, bias = np.zeros((rows.X.shape[1], task.n_strata)), np.full(task.n_strata, -1.0)
+    if len(present := np.unique(rows.y)) > 1:
+        # The primal solver has no random state for threads to share.
+        svm = LinearSVC(dual=False, tol=0.01).fit(rows.X, rows.y, weight)
+        signs = np.array([-1.0, 1.0]) if len(present) == 2 else 1.0
+        linear[:, present], bias[present] = svm.coef_.T * signs, svm.intercept_ * signs
+    return linear[:, -task.n_heads :], bias[-task.n_heads :]

@@ -1,0 +1,215 @@
+"""Machines made of parts: cells of the space, pairs of classes, maps and sums."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from corelet._types import Array, Matrix
+from corelet.model.basis import PlainBasis, stack
+from corelet.model.expansion import Expansion
+from corelet.model.kernel import Kernel
+from corelet.model.maps import Map
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A row is scored by the part of its nearest centre.
+
+    A part has only the heads that are ``active`` in its cell, both of shape (cells, heads). The
+    others give their ``constants``, as for a class that is absent there.
+    """
+
+    centres: Matrix
+    parts: tuple[Expansion, ...]
+    active: Array
+    constants: Array
+
+    @property
+    def n_heads(self) -> int:
+        """How many scores a row gets."""
+        return int(self.active.shape[1])
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel, which the parts share."""
+        return self.parts[0].kernel
+
+    @property
+    def precision(self) -> str:
+        """The parts' precision."""
+        return self.parts[0].precision
+
+    @property
+    def points(self) -> Matrix:
+        """Every part's points, in order."""
+        return stack([part.points for part in self.parts])
+
+    @cached_property
+    def _ruler(self) -> PlainBasis:
+        return PlainBasis(Kernel(), self.centres, np.float64)
+
+    def cell_of(self, X: Matrix) -> Array:
+        """Each row's cell, always found in float64."""
+        return self._ruler.nearest(X)[0]
+
+    def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
+        """Shape (rows, heads)."""
+        cells = self.cell_of(X)
+        scores: Array = self.constants[cells]
+        order = np.argsort(cells, kind="stable")
+        present, starts = np.unique(cells[order], return_index=True)
+        for cell, rows in zip(present, np.split(order, starts[1:]), strict=False):
+            if self.parts[cell].n_heads:
+                own = self.parts[cell].scores(X[rows], basis, precise)
+                scores[rows[:, None], self.active[cell].nonzero()[0]] = own
+        return scores
+
+    def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Cells":
+        """The machine whose scores are ``scale * f(x) + offset``."""
+        offsets = np.broadcast_to(offset, self.n_heads)
+        parts = tuple(
+            part.rescaled(scale, offsets[heads], precision)
+            for part, heads in zip(self.parts, self.active, strict=True)
+        )
+        return replace(self, parts=parts, constants=scale * self.constants + offset)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """A head for each pair of classes (0, 1), (0, 2), ..., positive for the second.
+
+    A class scores its worst margin over any other, so one that wins all its pairs is chosen.
+    """
+
+    contests: Expansion
+    n_classes: int
+
+    @property
+    def n_heads(self) -> int:
+        """How many scores a row gets."""
+        return self.n_classes if self.n_classes > 2 else 1
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel."""
+        return self.contests.kernel
+
+    @property
+    def precision(self) -> str:
+        """The type that kernel values are computed in."""
+        return self.contests.precision
+
+    @property
+    def points(self) -> Matrix:
+        """The points of all pairs, each once."""
+        return self.contests.points
+
+    def rivals(self) -> tuple[Array, Array]:
+        """For each head of the result, its pairs and its sign in them."""
+        first, second = np.triu_indices(self.n_classes, 1)
+        classes = np.arange(self.n_classes)[-self.n_heads :, None]
+        pairs = np.nonzero((first == classes) | (second == classes))[1].reshape(self.n_heads, -1)
+        return pairs, np.where(second[pairs] == classes, 1.0, -1.0)
+
+    def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
+        """Shape (rows, heads)."""
+        pairs, signs = self.rivals()
+        return np.asarray((self.contests.scores(X, basis, precise)[:, pairs] * signs).min(axis=2))
+
+    def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Pairs":
+        """The machine whose scores are ``scale * f(x)``. Margins between classes have no offset."""
+        assert not np.any(offset)
+        return Pairs(self.contests.rescaled(scale, 0, precision), self.n_classes)
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A machine behind a map."""
+
+    map: Map
+    machine: "Machine"
+
+    @property
+    def n_heads(self) -> int:
+        """How many scores a row gets."""
+        return self.machine.n_heads
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel of the mapped rows."""
+        return self.machine.kernel
+
+    @property
+    def precision(self) -> str:
+        """The type that kernel values are computed in."""
+        return self.machine.precision
+
+    @property
+    def points(self) -> Matrix:
+        """The points, carried back through the map."""
+        return self.map.undo(self.machine.points)
+
+    def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
+        """Shape (rows, heads)."""
+        return self.machine.scores(self.map.transform(X), basis, precise)
+
+    def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Mapped":
+        """The machine whose scores are ``scale * f(x) + offset``."""
+        return Mapped(self.map, self.machine.rescaled(scale, offset, precision))
+
+
+@dataclass(frozen=True)
+class Sum:
+    """``weights @ scores + offset``, over the scores of several machines."""
+
+    machines: tuple["Machine", ...]
+    weights: Array
+    offset: Array
+
+    @property
+    def n_heads(self) -> int:
+        """How many scores a row gets."""
+        return len(self.offset)
+
+    @property
+    def kernel(self) -> Kernel:
+        """The first machine's kernel."""
+        return self.machines[0].kernel
+
+    @property
+    def precision(self) -> str:
+        """The lowest of the machines' precisions."""
+        return min(machine.precision for machine in self.machines)
+
+    @property
+    def points(self) -> Matrix:
+        """Every machine's points, in order."""
+        return stack([machine.points for machine in self.machines])
+
+    def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
+        """Shape (rows, heads)."""
+        terms = zip(self.weights, self.machines, strict=True)
+        return np.asarray(
+            sum(w * machine.scores(X, basis, precise) for w, machine in terms) + self.offset
+        )
+
+    def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Sum":
+        """The machine whose scores are ``scale * f(x) + offset``."""
+        machines = tuple(machine.rescaled(1, 0, precision) for machine in self.machines)
+        return Sum(machines, scale * self.weights, scale * self.offset + offset)
+
+
+Machine = Expansion | Cells | Pairs | Mapped | Sum
+
+
+def leaves(machine: Machine) -> list[Expansion | Cells | Pairs]:
+    """The kernel machines in it, behind any maps and sums."""
+    if isinstance(machine, Sum):
+        return [leaf for inner in machine.machines for leaf in leaves(inner)]
+    return leaves(machine.machine) if isinstance(machine, Mapped) else [machine]
+
+
+def count_points(machine: Machine) -> int:
+    """How many core points it has."""
+    return sum(leaf.points.shape[0] for leaf in leaves(machine))

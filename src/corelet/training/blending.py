@@ -1,0 +1,116 @@
+"""Choose among fitted candidates, and blend those that add to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from corelet import policy
+from corelet._types import Array
+from corelet.model import Machine
+from corelet.problem.comparing import mean_gain
+from corelet.problem.tasks import Supervised
+from corelet.rows import Block, Dataset
+from corelet.training.tuning import Measure
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A machine with its scores on the held-out rows. ``refit`` makes it anew from all rows."""
+
+    name: str
+    machine: Machine
+    scores: Array
+    n_bytes: float
+    refit: Callable[[Dataset], Machine] | None = None
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A weighted sum of candidates, with its held-out scores and each row's loss."""
+
+    members: tuple[Candidate, ...]
+    weights: Array
+    offset: Array
+    scores: Array
+    losses: Array
+
+    @property
+    def n_bytes(self) -> float:
+        """About the size of its machines."""
+        return sum(member.n_bytes for member in self.members)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Compares on held-out rows: by the user's measure, or else by log loss or squared error."""
+
+    held: Block
+    task: Supervised
+    measure: Measure | None
+
+    def blend(self, *members: Candidate) -> Blend:
+        """The sum of least loss. Its weights calibrate the scores too."""
+        scores, share = (
+            np.array([each.scores for each in members]),
+            self.held.weight / self.held.weight.sum(),
+        )
+        n_offsets = int(self.task.n_heads == 1)
+
+        def combined(at: Array) -> Array:
+            return np.asarray(
+                np.tensordot(at[: len(members)], scores, 1) + at[len(members) :].sum()
+            )
+
+        def loss(at: Array) -> tuple[float, Array]:
+            losses, slopes = self.task.likelihood(combined(at), self.held.y)
+            slopes = slopes * share[:, None]
+            gradient = np.append(np.tensordot(scores, slopes, 2), [slopes.sum()] * n_offsets)
+            # The small penalty keeps rows that are all classified right from forcing certainty.
+            penalty = 0.02 / len(share)
+            return float(share @ losses + penalty * at @ at / 2), gradient + penalty * at
+
+        start = np.append(np.full(len(members), 1 / len(members)), np.zeros(n_offsets))
+        bounds = [(1e-3, None)] * len(members) + [(None, None)] * n_offsets
+        best = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x
+        offset = np.full(self.task.n_heads, best[len(members) :].sum())
+        return Blend(
+            members,
+            best[: len(members)],
+            offset,
+            combined(best),
+            self.task.likelihood(combined(best), self.held.y)[0],
+        )
+
+    def merit(self, blend: Blend) -> float:
+        """Higher is better."""
+        if self.measure is not None:
+            return self.measure(blend.scores, self.held)
+        return -float(np.average(blend.losses, weights=self.held.weight))
+
+    def is_better(self, new: Blend, old: Blend) -> bool:
+        """Whether it gains enough to be worth being larger."""
+        if self.measure is not None:
+            return self.merit(new) - self.merit(old) > policy.AUTO_LEAST_MERIT * abs(
+                self.merit(old)
+            )
+        gain, noise = mean_gain(old.losses, new.losses, self.held.weight)
+        return gain > max(policy.AUTO_DEVIATIONS * noise, -policy.AUTO_LEAST_GAIN * self.merit(old))
+
+    def choose(self, candidates: list[Candidate], room: float) -> Blend:
+        """The smallest candidate that is level with the best, and any that then add to it."""
+        singles = sorted(map(self.blend, candidates), key=lambda blend: blend.n_bytes)
+        singles = [blend for blend in singles if blend.n_bytes <= room] or singles[:1]
+        best = max(singles, key=self.merit)
+        chosen = next(blend for blend in singles if not self.is_better(best, blend))
+        for single in singles:
+            is_new = all(single.members[0] is not member for member in chosen.members)
+            if is_new and chosen.n_bytes + single.n_bytes <= room:
+                larger = self.blend(*chosen.members, *single.members)
+                chosen = larger if self.is_better(larger, chosen) else chosen
+        for member in chosen.members:  # One that was taken early may add nothing now.
+            if rest := [other for other in chosen.members if other is not member]:
+                smaller = self.blend(*rest)
+                chosen = chosen if self.is_better(chosen, smaller) else smaller
+        return chosen

@@ -1,0 +1,122 @@
+"""The entry to a fit: one core set, the exact machine, cells or pairs, as asked or as suits."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from corelet import policy
+from corelet._types import Array, Matrix
+from corelet.cover.growth import held_out_share
+from corelet.kernels import Basis, nearest_point
+from corelet.model import Cells, Expansion, Machine
+from corelet.problem.tasks import Classification, Task
+from corelet.rows import Block, Dataset
+from corelet.rows.block import random_part, uniform
+from corelet.training.cells import Partition, partition, train_cells
+from corelet.training.pairs import train_pairs
+from corelet.training.parts import most_exact_rows, solve_exactly
+from corelet.training.settings import Settings, is_exact, portable
+from corelet.training.stages import Trained, train_whole
+
+
+def train(data: Dataset, settings: Settings, start: Machine | None = None) -> Trained:
+    """Fit a machine; ``start`` gives core points to keep and coefficients to begin from."""
+    start = start if isinstance(start, Expansion) else None
+    if settings.split == "pairs":
+        return train_pairs(data, settings)
+    # One cell is the unsplit machine.
+    if settings.split == "cells" and round(data.n_rows / policy.CELL_ROWS) > 1:
+        return train_cells(data, settings)
+    if settings.split == "auto" and settings.grows_freely and not is_exact(data, settings):
+        return _train_as_suits(data, settings)
+    return _train_unsplit(data, settings, start)
+
+
+def _train_unsplit(data: Dataset, settings: Settings, start: Expansion | None) -> Trained:
+    """Grow a core set. Once it would be an eighth of the rows, the exact machine is quicker."""
+    can_be_exact = data.n_rows <= most_exact_rows(settings, settings.precision(data))
+    if (
+        start is None
+        and settings.grows_freely
+        and can_be_exact
+        and settings.device is None
+        and not is_exact(data, settings)
+    ):
+        most = max(int(data.n_rows * policy.EXACT_SHARE), policy.SCREEN_POINTS)
+        small = train_whole(data, replace(settings, most_points=most))
+        if not small.wants_more:
+            return small
+        exact = data.rows.apply(
+            partial(
+                train_on_gram, settings=portable(data, settings), dtype=settings.precision(data)
+            )
+        )
+        if exact.converged:
+            return replace(exact, stages=small.stages)
+    return train_whole(data, settings, start)
+
+
+def train_on_gram(rows: Block, settings: Settings, dtype: np.dtype) -> Trained:
+    """The exact machine on many rows, to the tolerance of a part."""
+    part = solve_exactly(rows, settings.problem.task.targets(rows.y), settings, dtype)
+    machine = Expansion(settings.kernel, part.points, part.coef, dtype.name)
+    return Trained(machine, [part.objective], part.converged)
+
+
+def _train_as_suits(data: Dataset, settings: Settings) -> Trained:
+    """A small core set if that is enough; else pairs for wide rows, or cells if they do better."""
+    task = settings.problem.task
+    if task.n_heads > policy.MAX_PAIRED_CLASSES:  # Every head would need every core point.
+        return train_cells(data, settings)
+    is_wide = data.n_entries / data.n_rows >= policy.WIDE or data.n_features > policy.WIDE**2
+    can_pair = (
+        isinstance(task, Classification) and 6 * data.n_bytes / task.n_strata < settings.memory
+    )
+    most = policy.SCREEN_POINTS if is_wide and can_pair else policy.TRIAL_POINTS
+    small = train_whole(data, replace(settings, most_points=most))
+    if not small.wants_more:
+        return small
+    if is_wide and can_pair:
+        return replace(train_pairs(data, settings, small.expansion), stages=small.stages)
+    if data.n_rows > most_exact_rows(settings, settings.precision(data)):
+        cells = partition(data, settings, policy.CELL_ROWS, policy.CELL_WIDENING)
+        if _cells_do_better(data, settings, cells, small):
+            return replace(train_cells(data, settings, cells), stages=small.stages)
+    return _train_unsplit(data, settings, None)
+
+
+def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small: Trained) -> bool:
+    """Whether a few cells beat the small core set by as much as its next doubling would."""
+    share = held_out_share(min(data.n_rows, policy.PILOT_ROWS))
+    tried = np.unique(
+        np.linspace(0, len(cells.members) - 1, policy.TRIAL_CELLS + 2).astype(int)[1:-1]
+    )
+    members = [cells.members[cell] for cell in tried]
+    members = [rows[uniform(rows, settings.seed) >= share] for rows in members]
+    if not all(map(len, members)):
+        return False
+    trial = train_cells(data, settings, Partition(cells.centres[tried], members)).machine
+    assert isinstance(trial, Cells)
+    compare = partial(
+        _gains,
+        trial=trial,
+        centres=cells.centres,
+        tried=tried,
+        small=small.expansion,
+        task=settings.problem.task,
+    )
+    gain, weight = data.rows.derive(
+        partial(random_part, share=share, seed=settings.seed, held=True)
+    ).sum(compare)
+    return bool(gain > policy.NEXT_GAIN * small.stages[-1].gain * weight)
+
+
+def _gains(
+    block: Block, trial: Cells, centres: Matrix, tried: Array, small: Expansion, task: Task
+) -> tuple[float, float]:
+    rows = block[np.isin(nearest_point(block.X, centres)[0], tried)]
+    before, after = (
+        task.errors(machine.scores(rows.X, Basis), rows.y)[1] for machine in (small, trial)
+    )
+    return float(rows.weight @ (before - after)), float(rows.weight.sum())

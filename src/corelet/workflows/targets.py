@@ -1,0 +1,87 @@
+"""Decide what a file's label is, and read it."""
+
+from collections import Counter
+
+import numpy as np
+import polars as pl
+
+from corelet import limits, policy
+from corelet._types import Array, Notify
+from corelet.io.readers.layout import TOTALS
+from corelet.tables.cells import as_text, is_gap
+from corelet.tables.columns import Dialect, Number, Style
+from corelet.tables.inference import report_merges
+from corelet.tables.numbers import parse_numbers
+from corelet.tables.styles import settle
+from corelet.tables.vocabulary import Vocabulary, key_of, quote_some
+
+
+def is_quantity(spellings: Counter[str]) -> bool:
+    """Many different numbers that have fractions, or gaps between them and rare values."""
+    texts = pl.Series([text for text in spellings if key_of(text)], dtype=pl.String)
+    values = parse_numbers(texts, ".").fill_null(parse_numbers(texts, ",")).drop_nulls().to_numpy()
+    if len(np.unique(values)) <= policy.RATING_LEVELS or len(values) < policy.NEARLY_ALL * len(
+        texts
+    ):
+        return False
+    if (values != np.rint(values)).any():
+        return True
+    counts_classes = values.min() in (0, 1) and len(values) >= 0.98 * np.ptp(values)
+    n_rare = sum(spellings[text] <= 2 for text in texts)
+    return bool(not counts_classes and n_rare >= policy.RARE_SHARE * len(texts))
+
+
+def classes_of(spellings: Counter[str], label: str | None, notify: Notify) -> Vocabulary:
+    """The classes, with a notice of all that is odd about them."""
+    name = label or "label"
+    if totals := [text for text in spellings if key_of(text) in TOTALS and spellings[text] == 1]:
+        notify(f"Skipped the row labelled {quote_some(totals)}, as a row of totals.")
+        spellings = spellings - Counter(totals)
+    labels = Vocabulary.of(spellings, keep_missing=False)
+    if not labels.levels:
+        raise ValueError(f"The label column {name!r} is empty. Check `label`.")
+    n_classes = len(labels.levels)
+    remedy = "Check `label`: these are taken for classes, not quantities (`task`)."
+    limits.require_within(n_classes, limits.MAX_CLASSES, f"Classes in {name!r}", remedy)
+    n_labelled = sum(count for text, count in spellings.items() if key_of(text))
+    if (
+        n_classes > max(20, n_labelled / 3)
+        and n_classes > sum(count > 1 for count in spellings.values()) * 1.5
+    ):
+        raise ValueError(
+            f"Column {name!r} has {n_classes:,} values in {n_labelled:,} rows. {remedy}"
+        )
+    if n_unlabelled := spellings.total() - n_labelled:
+        marks = sorted(text for text in spellings if text and not key_of(text))
+        reason = f" {quote_some(marks)} means missing; rename it if it is a class." if marks else ""
+        notify(f"Skipped {n_unlabelled:,} row(s) without a label.{reason}")
+    report_merges(name, labels, list(spellings), notify)
+    if lone := [
+        level for level in labels.levels if spellings[level] == 1 and n_labelled > 10 * n_classes
+    ]:
+        notify(f"Only one row has the label {quote_some(lone)}. Is it a typing error?")
+    return labels
+
+
+class QuantityReader:
+    """Reads a column of one file as numbers, in the style that its first cells settle."""
+
+    def __init__(self, given: Style, presumed: Style) -> None:
+        self._given, self._presumed = given, presumed
+        self._style: Style | None = None
+
+    def read(self, cells: pl.Series) -> Array:
+        """The values, NaN where there is a gap. Any other cell is an error."""
+        cells = cells.alias(cells.name or "label")
+        self._style = self._style or settle(
+            cells.to_frame(), self._given, Dialect(self._presumed)
+        ).of(cells.name)
+        values = Number(cells.name).parse(cells, self._style)
+        strays = as_text(cells).filter(values.is_null() & ~is_gap(cells))
+        if len(strays):
+            raise ValueError(
+                f"The target {cells.name!r} must be finite numbers, but has "
+                f"{quote_some(strays.unique(maintain_order=True))}. Mend it, or check `label` and "
+                "`task`."
+            )
+        return np.asarray(values.to_numpy())

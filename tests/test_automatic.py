@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from conftest import make_customers
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.utils.estimator_checks import check_estimator
+
+import corelet
+from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC
+from corelet.maps.geometry import Learner, Parameters, Recipe
+from corelet.problem.tasks import Classification, Regression
+from corelet.rows import Block
+
+
+def needle(n_rows, seed=0):
+    """Two columns of twelve matter, and one of them has a long tail."""
+    X = np.random.default_rng(seed).normal(size=(n_rows, 12))
+    y = (np.sin(2 * X[:, 0]) + X[:, 1] > 0).astype(int)
+    X[:, 1] = np.exp(2 * X[:, 1])
+    return X, y
+
+
+@pytest.mark.parametrize("task", [Classification(2), Classification(3), Regression(1)])
+def test_the_maps_gradient_matches_finite_differences(task):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(80, 3)), rng.integers(0, 2, 80)]
+    y = X[:, :1] if isinstance(task, Regression) else np.arange(80) % task.n_strata
+    rows = (Block.of_numbers if y.ndim > 1 else Block.of_classes)(X, y, np.ones(80), np.arange(80))
+    learner = Learner(rows, task, Recipe(6, 3, 1, n_knots=6, n_free_knots=5), 0, np.float64)
+    at = Parameters(*(part + 0.3 * rng.normal(size=part.shape) for part in learner.start))
+    gradient = learner.gradient(at, np.arange(40))[1]
+    for name, part, slope in zip(at._fields, at, gradient, strict=True):
+        move = 1e-5 * rng.normal(size=part.shape)
+        up, down = (
+            learner.gradient(at._replace(**{name: part + sign * move}), np.arange(40))[0]
+            for sign in (1, -1)
+        )
+        assert (slope * move).sum() == pytest.approx((up - down) / 2, rel=1e-3), name
+
+
+def test_the_log_loss_is_logistic_regression():
+    X, y = needle(200)
+    X = np.tanh(X)
+    ours = CoresetSVC(2, loss="log_loss", kernel="linear", tol=1e-9).fit(X, y)
+    peer = LogisticRegression(C=2, tol=1e-9).fit(X, y)
+    np.testing.assert_allclose(ours.decision_function(X), peer.decision_function(X), atol=5e-3)
+
+
+@pytest.mark.parametrize("kind", [CoresetClassifier, CoresetRegressor])
+def test_they_are_scikit_learn_estimators(kind):
+    check_estimator(kind(random_state=0))
+
+
+def test_it_finds_the_columns_that_matter_and_repeats():
+    (X, y), (X_new, y_new) = needle(4000), needle(2000, 1)
+    model, again = (CoresetClassifier(random_state=0).fit(X, y) for _ in range(2))
+    np.testing.assert_array_equal(model.predict_proba(X_new), again.predict_proba(X_new))
+    assert model.score(X_new, y_new) > 0.97
+    assert log_loss(y_new, model.predict_proba(X_new)) < 0.1
+    assert model.feature_importances_[:2].sum() > 0.9
+    assert model.history_["weight"].any()
+
+
+def test_max_size_is_kept_or_refused_with_the_least(tmp_path):
+    X, y = needle(3000)
+    corelet.save(CoresetClassifier("5kB", random_state=0).fit(X, y), path := tmp_path / "m")
+    assert path.stat().st_size <= 5000
+    assert corelet.load(path).score(*needle(2000, 1)) > 0.93
+    with pytest.raises(ValueError, match=r"smallest model .* takes [\d,]+ bytes"):
+        CoresetClassifier(100).fit(X[:300], y[:300])
+
+
+def test_gaps_and_text_carry_meaning(tmp_path):
+    rng = np.random.default_rng(0)
+    y, words = rng.integers(0, 4, 600), ["my card was declined", "where is my refund"]
+    table = pd.DataFrame(
+        {
+            "income": np.where(y % 2, np.nan, rng.normal(size=600)),
+            "note": [f"{words[k // 2]} since call {rng.integers(1e6)}" for k in y],
+        }
+    )
+    model = CoresetClassifier(random_state=0).fit(table[:400], y[:400])
+    corelet.save(model, tmp_path / "m")
+    assert corelet.load(tmp_path / "m").score(pl.from_pandas(table[400:]), y[400:]) > 0.97
+    with pytest.raises(ValueError, match="text column 'note'"):
+        corelet.export(model, tmp_path / "m.onnx")
+
+
+def test_pictures_get_patch_features(tmp_path):
+    X, y = load_digits(return_X_y=True)
+    X, y = X[y < 4], y[y < 4]
+    model = CoresetClassifier(image_shape=(8, 8), random_state=0).fit(X[::2], y[::2])
+    corelet.save(model, tmp_path / "m")
+    assert corelet.load(tmp_path / "m").score(X[1::2], y[1::2]) > 0.97
+
+
+def test_dask_and_sparse_rows():
+    da, sparse = pytest.importorskip("dask.array"), pytest.importorskip("scipy.sparse")
+    X, y = needle(600)
+    for rows in ((sparse.csr_matrix(X), y), (da.from_array(X, (200, -1)), da.from_array(y, 200))):
+        assert CoresetClassifier(random_state=0).fit(*rows).score(*needle(500, 1)) > 0.85
+
+
+def test_auto_from_the_command_line(cli, customers):
+    assert "--auto" in cli("train customers.csv --label plan -o m.corelet").err
+    make_customers(600).drop(columns="remark").to_csv("many.csv", index=False)
+    command = "train many.csv --label plan --auto --max-size 8kB -o m.corelet --report r.html"
+    summary = cli(f"{command} --json").json()
+    assert summary["model_bytes"] <= 8000
+    assert cli("evaluate m.corelet customers.csv --json").json()["accuracy"] > 0.9
+    assert "smooth map" in cli("inspect m.corelet").out
