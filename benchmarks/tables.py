@@ -1,7 +1,10 @@
-"""The 17 tables, and the peers as they are set for them."""
+"""The 17 tables, raw or encoded."""
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import train_test_split
+
+from corelet import TableEncoder
 
 CLASSES = ["magic04", "electricity", "house_16H", "credit_default", "bank_full", "shoppers"]
 CLASSES += ["grid_stability", "adult", "letter", "covtype", "krk_chess"]
@@ -27,3 +30,17 @@ def load_table(name, data):
     if name != "banking77":
         X = X.astype({column: "category" for column in X if X[column].dtype.kind == "O"})
     return X, y.astype(float) if name in NUMBERS else np.unique(y, return_inverse=True)[1]
+
+
+def split_table(name, data, seed):
+    """Training rows, test rows, and their targets."""
+    return train_test_split(*load_table(name, data), test_size=0.2, random_state=seed)
+
+
+def encoded_split(name, data, seed):
+    """The same with one-hot categories, and with numbers and quantities standardised."""
+    X, X_test, y, y_test = split_table(name, data, seed)
+    encoder = TableEncoder().fit(X)
+    if name in NUMBERS:
+        y, y_test = ((part - y.mean()) / y.std() for part in (y, y_test))
+    return encoder.transform(X), encoder.transform(X_test), y, y_test

@@ -69,3 +69,17 @@ def test_libsvm_predicts_the_same(cli, n_classes, flags):
         )
     subprocess.run(["svm-predict", "-q", "data.svm", "m.model", "out"], check=True)
     np.testing.assert_array_equal(np.loadtxt("out"), load("m.corelet").predict(3 * X + 1))
+
+
+@pytest.mark.skipif(not shutil.which("svm-predict"), reason="needs LIBSVM's svm-predict")
+@pytest.mark.parametrize(
+    "flags", ["--task regression", "--task one-class --nu 0.2", "--threshold 0.1"]
+)
+def test_libsvm_covers_numbers_novelties_and_thresholds(cli, flags):
+    X, y = blobs(300)
+    np.savez("data.npz", X=X, y=1000 + 50 * np.sin(X[:, 0]) if "regression" in flags else y)
+    dump_svmlight_file(X, y, "data.svm", zero_based=False)
+    cli(f"train data.npz -o m.corelet --n-core 20 --no-scale {flags}")
+    cli("export m.corelet -o m.model")
+    subprocess.run(["svm-predict", "-q", "data.svm", "m.model", "out"], check=True)
+    assert (np.abs(np.loadtxt("out") - load("m.corelet").predict(X)) > 0.01).sum() <= 1

@@ -34,7 +34,8 @@ def test_reports_show_their_charts_and_run_nothing(browser, cli, customers, comm
     ).to_csv("customers.csv", index=False)
     X, y = load_digits(n_class=3, return_X_y=True)
     np.savez("digits.npz", X=X.astype(np.uint8).reshape(-1, 8, 8), y=y)
-    accuracy = cli(f"{command} --report r.html --json").json()["accuracy"]
+    summary = cli(f"{command} --report r.html --json").json()
+    accuracy = summary[summary.get("metric", "accuracy")]
 
     page, requests = browser.new_page(viewport={"width": 380, "height": 800}), []
     page.on("request", lambda request: requests.append(request.url.split(":")[0]))

@@ -149,6 +149,18 @@ KEPT_ROWS, EASY_SHARE = 8000, 0.05
 POOL_ROWS, POOL_PER_ROW = 150_000, 10
 # Every learner scores every candidate on these rows, which bounds their number.
 CONTEST_ROWS, CONTEST_SHARE = 4000, 0.2
+# The rows of a summary, of numbers or without labels, unless a size is given.
+DEFAULT_SIZE = 500
+# Past this many rows, if they are this share of the real ones too, learned rows gain nothing.
+PLENTY_ROWS, PLENTY_SHARE = 1000, 0.1
+# Boosting is the teacher up to this many features times classes. A contest's sees so many rows.
+BOOSTED_WIDTH, TAUGHT_ROWS = 600, 30_000
+# A summary is drawn in so many rounds. Four close two thirds of boosting's gap, and one a half.
+SUMMARY_ROUNDS = 4
+# What a row claims though the teacher is sure of it, or as a share though the student knows it.
+SURE_ROW_CLAIM, KNOWN_ROW_CLAIM = 0.05, 0.2
+# A row is written for at most so many classes, each of at least this probability.
+MOST_COPIES, LEAST_COPY = 3, 0.04
 
 # Files ------------------------------------------------------------------------------------------
 

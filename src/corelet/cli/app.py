@@ -114,7 +114,7 @@ def condense(
     running: Running,
     fitting: Fitting,
 ) -> None:
-    """Replace a training set by a few rows per class. This is not anonymisation."""
+    """Replace a training set by a few rows. This is not anonymisation."""
     from corelet.cli import fit, session
     from corelet.workflows.condense import condense
 
@@ -125,7 +125,9 @@ def condense(
     ):
         condenser, matching = fit.condenser_for(budget), budget.method == "matching"
         spared = 1 if budget.size or matching else budget.per_class or 10
-        split = session.split(workspace, data, labels, columns, judging, "classification", spared)
+        task = fit.condensing_task(budget, labels.label)
+        split = session.split(workspace, data, labels, columns, judging, task, spared)
+        condenser.set_params(task=budget.task or split.file.survey.task)
         summary, page = condense(workspace, split, condenser, output, matching=matching, draw=draw)
         fit.finish(speaker, summary, page, judging.report)
 
@@ -169,6 +171,27 @@ def predict(
         )
         if speaker.owns_stdout:
             speaker.show({"n_rows": n_rows}, [[f"Wrote {n_rows:,} predictions to {output}."]])
+
+
+@app.command()
+@with_flag_groups
+def update(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The new model file to write.")],
+    labels: Labels,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Teach new rows to a model that was trained with --updatable."""
+    from corelet.cli import session
+    from corelet.report.headlines import update_headlines
+    from corelet.workflows.update import update
+
+    inputs = (data, labels.labels)  # The model may be replaced, since that is done in one step.
+    with session.start(running, reading, inputs, (output,)) as (workspace, speaker):
+        summary = update(workspace, model, data, labels.label, labels.labels, output)
+        speaker.show(summary, update_headlines(summary))
 
 
 @app.command()

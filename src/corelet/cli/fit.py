@@ -81,12 +81,22 @@ def condenser_for(flags: Budget) -> Condenser:
         raise ValueError("Give --per-class or --size, not both.")
     if flags.method == "matching" and (flags.size or flags.real_only or (flags.per_class or 1) > 1):
         raise ValueError("--method matching makes one synthetic row per class.")
-    settings: dict[str, Any] = {
-        "size": flags.size,
-        "real_only": flags.real_only,
-        "clip": flags.clip,
-    }
+    if flags.method == "matching" and (flags.summary or flags.task not in (None, "classification")):
+        raise ValueError("--method matching makes one row per class, and no summary.")
+    if flags.per_class and flags.task not in (None, "classification"):
+        raise ValueError("--per-class needs classes. Give --size.")
+    names = ("size", "real_only", "clip", "summary", "scoring", "max_time")
+    settings = {name: getattr(flags, name) for name in names}
     return Condenser(flags.per_class or 10, flags.target, weighted=flags.weights, **settings)
+
+
+def condensing_task(flags: Budget, label: str | None) -> str | None:
+    """The task under which to read the file; None if the label is to decide."""
+    if flags.task == "unlabelled" and label is not None:
+        raise ValueError("--task unlabelled takes no --label. To leave a column out, use --drop.")
+    if flags.per_class or flags.method == "matching":
+        return "classification"
+    return "one-class" if flags.task == "unlabelled" else flags.task
 
 
 def finish(speaker: Speaker, summary: dict[str, Any], page: Page, report: Path | None) -> None:

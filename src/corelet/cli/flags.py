@@ -26,7 +26,8 @@ _Task = Literal["classification", "regression", "one-class"]
 _Split = Literal["auto", "cells", "pairs"]
 _Kernel = Literal["rbf", "matern", "poly", "linear"]
 _Solver = Literal["auto", "csvrg"]
-_Learner = Literal["svc", "logistic", "knn", "mlp", "forest", "boosting"]
+_Learner = Literal["svc", "logistic", "knn", "mlp", "forest", "boosting", "ridge", "svr"]
+_CondensingTask = Literal["classification", "regression", "unlabelled"]
 _Method = Literal["auto", "matching"]
 
 
@@ -217,6 +218,17 @@ class Budget:
     weights: Annotated[
         bool, _option(None, "Add a column of weights that restore the class priors.", "--weights")
     ] = False
+    summary: Annotated[
+        bool, _option(None, "Weighted rows for any learner, which can be merged.", "--summary")
+    ] = False
+    task: Annotated[
+        _CondensingTask | None,
+        _option(None, "Default: regression if the label is plainly a quantity."),
+    ] = None
+    scoring: Annotated[
+        str | None, _option(None, "A scikit-learn scorer to judge by, such as roc_auc.")
+    ] = None
+    max_time: Annotated[float | None, _option(None, "Seconds to spend on making the rows.")] = None
     real_only: Annotated[bool, _option(None, "Write real rows only.", "--real-only")] = False
     clip: Annotated[bool, _option(None, "Keep values inside each column's observed range.")] = True
     method: Annotated[

@@ -1,52 +1,24 @@
 """Make candidate condensed sets, and let the real learners choose among them on held-out rows."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array, Matrix, Progress
+from corelet._types import Array, Matrix
 from corelet.condense.candidates import Candidates
-from corelet.condense.domain import Domain
+from corelet.condense.goal import Goal, Outcome
+from corelet.condense.judging import score_candidates
 from corelet.condense.learned import RowProblem, learn_rows
-from corelet.condense.learners import fit_predict, learners_for
+from corelet.condense.learners import learners_for
+from corelet.condense.summary import boosted_answers, doubt, suits_boosting
 from corelet.cover.kmeans import share_out
-from corelet.rows import Block, Dataset, dense, parallel_map, seeds, split, stack
+from corelet.rows import Block, Dataset, dense, join, seeds, split, stack
 
 _EXTRA_DRAWS = 4
 # Synthetic rows are made densely, so their table must stay under this many entries.
 _MAX_ENTRIES = 4e6
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What to condense to, and for whom."""
-
-    budget: Array
-    classes: Array
-    target: Any
-    domain: Domain
-    real_only: bool
-    weighted: bool
-    present: Callable[[Matrix], Any]
-    memory: int
-    seed: int
-    progress: Progress
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The winning rows, whose ``index`` is -1 where they are synthetic, and every score."""
-
-    rows: Block
-    winner: str
-    scores: dict[str, dict[str, float]]
-    # The proxies' loss at each step, for the candidates that were learned.
-    losses: dict[str, Array]
 
 
 def choose_rows(pool: Block, goal: Goal) -> Outcome:
@@ -66,9 +38,8 @@ def choose_rows(pool: Block, goal: Goal) -> Outcome:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Learners grumble at tiny sets; only their scores matter.
         entries, losses = _make_candidates(maker, (budget < counts)[maker.labels], weight, goal)
-        scores = _score_candidates(entries, held, goal)
-    winner = max(scores, key=lambda name: float(np.mean(list(scores[name].values()))))
-    return Outcome(entries[winner], winner, scores, losses)
+        scores = score_candidates(entries, learners_for(goal.target), held, goal)
+    return Outcome.best_of(entries, scores, losses)
 
 
 def _hold_out(
@@ -100,8 +71,6 @@ def _make_candidates(
         return replace(real[offsets], weight=weight)
 
     def made(rows: Matrix) -> Block:
-        if goal.real_only:
-            return picked(maker.nearest_real(rows))
         order = np.argsort(np.concatenate([np.flatnonzero(movable), np.flatnonzero(~movable)]))
         X = stack([goal.domain.finish(rows[movable]), real.X[drawn[~movable]]])[order]
         return Block.of_classes(X, maker.labels, weight, np.where(movable, -1, real.index[drawn]))
@@ -112,13 +81,19 @@ def _make_candidates(
     goal.progress("Clustering", 0, None)
     centres = maker.kmeans()
     entries["medoids"] = picked(maker.nearest_real(centres))
-    if goal.real_only:
+    # So many rows are nearly as good as all, and take the learners long to judge.
+    is_plenty = movable.sum() > max(policy.PLENTY_ROWS, policy.PLENTY_SHARE * len(real))
+    if not goal.real_only:
+        entries["kmeans"] = made(centres)
+    elif not is_plenty:
         entries |= {
             f"random_{draw + 2}": picked(maker.random(draw + 1)) for draw in range(_EXTRA_DRAWS)
         }
-    else:
-        entries["kmeans"] = made(centres)
-    if np.prod(centres.shape) <= _MAX_ENTRIES:
+    if suits_boosting(real) and not is_plenty and goal.clock.spent() < 0.3:
+        goal.progress("Fitting a teacher", 0, None)
+        entries["teacher"] = _taught(maker, entries["random"], movable, goal)
+    can_learn = not (goal.real_only or is_plenty) and np.prod(centres.shape) <= _MAX_ENTRIES
+    if can_learn and goal.clock.spent() < 0.5:
         centres, data = dense(centres), Dataset.scan(split(real), goal.classes)
         # Its sums hold every centre once for each class and step.
         if 400 * centres.size * len(goal.classes) <= goal.memory:
@@ -127,30 +102,36 @@ def _make_candidates(
             centres, maker.labels, weight if goal.weighted else np.ones_like(weight), drawn
         )
         problem = RowProblem(real, start, movable, goal.domain, data.radius or 1.0, goal.seed)
-        for name, (rows, curve) in learn_rows(problem, goal.target, goal.progress).items():
+        for name, (rows, curve) in learn_rows(
+            problem, goal.target, goal.clock, goal.progress
+        ).items():
             entries[name], losses[name] = made(rows), curve
     return entries, losses
 
 
-def _score_candidates(
-    entries: dict[str, Block], held: Block, goal: Goal
-) -> dict[str, dict[str, float]]:
-    learners = learners_for(goal.target)
-    trials, done = list(product(entries, learners)), []
+def _taught(maker: Candidates, random: Block, movable: Array, goal: Goal) -> Block:
+    """Real rows with a teacher's labels, drawn where it is unsure.
 
-    def score(trial: tuple[str, str]) -> float:
-        guesses = fit_predict(
-            learners[trial[1]],
-            entries[trial[0]],
-            held.X,
-            weighted=goal.weighted,
-            seed=goal.seed,
-            classes=goal.classes,
-            present=goal.present,
-        )
-        done.append(trial)
-        goal.progress("Judging the candidates", len(done), len(trials))
-        return float(held.weight @ (guesses == held.y))
-
-    scores = dict(zip(trials, parallel_map(score, trials), strict=True))
-    return {entry: {learner: scores[entry, learner] for learner in learners} for entry in entries}
+    With weights a row may stand under several classes, each with its probability's share.
+    """
+    real = maker.real[np.argsort(maker.real.uniform(goal.seed))[: policy.TAUGHT_ROWS]]
+    if len(np.unique(real.y)) < len(maker.budget):
+        real = maker.real
+    chances = boosted_answers(real, real.X, goal.seed, max_iter=50)
+    is_soft = goal.weighted and not goal.real_only
+    interest = doubt(chances) if is_soft else np.ones(len(real))
+    clock = -np.log(real.uniform(goal.seed + seeds.SUMMARY_DRAW)) / (real.weight * interest)
+    parts = []
+    for k in range(len(maker.budget)):
+        usual = random[maker.labels == k]
+        suits = chances[:, k] >= policy.LEAST_COPY if is_soft else chances.argmax(axis=1) == k
+        own = np.flatnonzero(suits & (real.y == k) if goal.real_only else suits)
+        if len(own) < len(usual) or not movable[maker.labels == k].all():
+            parts.append(usual)
+            continue
+        own = own[np.argsort(clock[own])[: len(usual)]]
+        shares = chances[own, k] / interest[own] if is_soft else interest[own]
+        weight = shares * usual.weight.sum() / shares.sum()
+        index = np.where(real.y[own] == k, real.index[own], -1)  # Relabelled, it is no real row.
+        parts.append(Block.of_classes(real.X[own], usual.y, weight, index))
+    return join(parts)

@@ -1,5 +1,6 @@
 """Optimise synthetic rows so that learners fitted on them do well on real rows."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from sklearn import config_context
 
 from corelet._types import Array, Progress, silent
 from corelet.condense.domain import Domain
+from corelet.condense.goal import Clock
 from corelet.condense.learners import is_made_of_trees, panel_proxies, proxy_for
 from corelet.condense.marginals import Floors, MarginalProxy
 from corelet.condense.proxies import Proxy
@@ -23,6 +25,8 @@ _LEAST_STEPS = 40
 # For each run, its step as a share of the rows' spread, and how hard it holds the marginals real.
 _RUNS = {"learned": (0.015, 4.0), "learned_bold": (0.04, 1.0)}
 _TREE_FACTOR = 8
+# Learning ends when this share of the time is gone, which leaves the rest for judging.
+_TIME_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class RowProblem:
 
 
 def learn_rows(
-    problem: RowProblem, target: Any, progress: Progress
+    problem: RowProblem, target: Any, clock: Clock, progress: Progress
 ) -> dict[str, tuple[Array, Array]]:
     """The rows and the loss at each step, for each run that the budget allows."""
 
@@ -71,11 +75,23 @@ def learn_rows(
                 floors,
                 rate,
                 batches,
+                clock,
                 progress if name == "learned" else silent,
             )
 
     results = zip(_RUNS, parallel_map(run, list(_RUNS)), strict=True)
     return {name: result for name, result in results if result is not None}
+
+
+def timed_steps(optimisers: Sequence[Adam], n_steps: int, clock: Clock) -> Iterator[int]:
+    """The steps' numbers. Where time is short, the optimisers' schedules keep pace with it."""
+    first = clock.spent()
+    for step in range(n_steps):
+        yield step
+        if (done := (clock.spent() - first) / max(_TIME_SHARE - first, 1e-9)) >= 1:
+            return
+        for optimiser in optimisers:
+            optimiser.skip_to(done)
 
 
 def _descend(
@@ -84,6 +100,7 @@ def _descend(
     floors: Floors | None,
     rate: float,
     batches: Array,
+    clock: Clock,
     progress: Progress,
 ) -> tuple[Array, Array]:
     """The proxies see the rows rounded, and their gradient passes straight through the rounding."""
@@ -94,8 +111,8 @@ def _descend(
     def rounded() -> Array:
         return domain.snap(rows if floors is None else floors.snap(rows))
 
-    for step, drawn in enumerate(batches):
-        batch, seen = problem.real[drawn], rounded()
+    for step in timed_steps([optimiser], len(batches), clock):
+        batch, seen = problem.real[batches[step]], rounded()
         batch = replace(batch, X=batch.X.astype(rows.dtype, copy=False))
         gradient = np.zeros_like(rows)
         for proxy in proxies:
@@ -108,4 +125,4 @@ def _descend(
         if floors is not None:
             np.maximum(rows, floors.low, out=rows, where=floors.edge > -np.inf, casting="same_kind")
         progress("Learning the rows", step + 1, len(batches))
-    return rounded(), losses
+    return rounded(), losses[: step + 1]

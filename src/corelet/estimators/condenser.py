@@ -1,38 +1,58 @@
 """The estimator that condenses to any budget."""
 
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import HasMethods, StrOptions
+from sklearn.utils.validation import validate_data
 
 from corelet import policy
 from corelet._compat import public
 from corelet._types import Array, silent
-from corelet.condense.contest import Goal, choose_rows
+from corelet.condense.contest import choose_rows
 from corelet.condense.domain import Domain
-from corelet.condense.learners import LEARNERS
+from corelet.condense.goal import Clock, Goal, Outcome
+from corelet.condense.learners import LEARNERS, REGRESSORS, learners_for
+from corelet.condense.numbers import choose_number_rows
+from corelet.condense.summary import boosted_answers, suits_boosting, summarise
+from corelet.condense.unlabelled import choose_unlabelled_rows
 from corelet.cover.kmeans import share_out
 from corelet.estimators import inputs
+from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
 from corelet.estimators.base import (
     COMMON_CONSTRAINTS,
     COUNT,
+    POSITIVE,
     Estimator,
     draw_seed,
     fitting,
 )
 from corelet.estimators.frames import Resampler, column_types, empty_like, rows_like
-from corelet.rows import Dataset, seeds
+from corelet.estimators.scoring import SCORING
+from corelet.rows import Block, Dataset, seeds, split
 from corelet.rows.memory import memory_budget
+
+_TASKS = {
+    "classification": choose_rows,
+    "regression": choose_number_rows,
+    "unlabelled": choose_unlabelled_rows,
+}
 
 
 @public
 class Condenser(Resampler, Estimator):
     """Replace a training set by a few rows per class on which learners still score well.
 
-    The candidates are random rows, per-class k-means and its medoids, gradient matching, and rows
-    optimised through proxies of the learners. The real learners choose among them on held-out
-    training rows. Condensing is not anonymisation: the result can hold or reveal real rows.
+    The candidates are random rows, per-class k-means and its medoids, gradient matching, rows
+    that a teacher labels, and rows optimised through proxies of the learners. The real learners
+    choose among them on held-out training rows.
+
+    Condensing is not anonymisation: the result can hold or reveal real rows.
 
     Parameters
     ----------
@@ -43,6 +63,7 @@ class Condenser(Resampler, Estimator):
         "boosting". By default a panel of the first five.
     size : int, default=None
         In place of ``per_class``: a total, shared in proportion to the classes' weights.
+        Summaries, numbers and unlabelled rows have 500 by default.
     weighted : bool, default=False
         Make the rows for fits that use ``sample_weight_``, and judge them by plain accuracy.
         Otherwise they are for unweighted fits, and judged by balanced accuracy.
@@ -50,15 +71,26 @@ class Condenser(Resampler, Estimator):
         Return real rows only.
     clip : bool, default=False
         Keep each feature inside its observed range. Integers and booleans then stay so.
+    summary : bool, default=False
+        Real rows with a teacher's labels, whose weights add up to the input's. They stand in for
+        the data whatever the learner, and can be joined to other summaries or to new rows.
+    task : {"classification", "regression", "unlabelled"}, default="classification"
+        For numbers the learner is by default kernel ridge ("ridge"), or "svr", "knn", "mlp",
+        "forest" or "boosting". Unlabelled rows are weighted to match the distribution.
+    scoring : str or callable, default=None
+        A scikit-learn scorer that judges the candidates, in place of accuracy or R².
+    max_time : float, default=None
+        Seconds within which to end, roughly. The rows then depend on the machine's speed.
     max_memory, random_state, n_jobs, verbose
         As for :class:`CoresetSVC`.
 
     Attributes
     ----------
     samples_, labels_ : ndarray
-        The condensed rows (CSR for sparse input) and their labels.
+        The condensed rows (CSR for sparse input, a frame for a mixed one) and their targets.
     sample_weight_ : ndarray
-        Weights of mean 1 that restore the class priors.
+        Weights that restore the class priors: of mean 1, or adding up to the input's for a
+        summary and for unlabelled rows.
     sample_indices_ : ndarray
         Each row's position in the input, or -1 where it is synthetic.
     method_ : str
@@ -82,11 +114,15 @@ class Condenser(Resampler, Estimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **COMMON_CONSTRAINTS,
         "per_class": [COUNT, dict],
-        "target": [HasMethods(["fit", "predict"]), StrOptions(set(LEARNERS)), None],
+        "target": [HasMethods(["fit", "predict"]), StrOptions({*LEARNERS, *REGRESSORS}), None],
         "size": [COUNT, None],
         "weighted": ["boolean"],
         "real_only": ["boolean"],
         "clip": ["boolean"],
+        "summary": ["boolean"],
+        "task": [StrOptions(set(_TASKS))],
+        "scoring": SCORING,
+        "max_time": [POSITIVE, None],
     }
 
     def __init__(
@@ -98,6 +134,10 @@ class Condenser(Resampler, Estimator):
         weighted: bool = False,
         real_only: bool = False,
         clip: bool = False,
+        summary: bool = False,
+        task: str = "classification",
+        scoring: Any = None,
+        max_time: float | None = None,
         max_memory: int | str | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -109,61 +149,120 @@ class Condenser(Resampler, Estimator):
         self.weighted = weighted
         self.real_only = real_only
         self.clip = clip
+        self.summary = summary
+        self.task = task
+        self.scoring = scoring
+        self.max_time = max_time
         self.max_memory = max_memory
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Condense the rows ``X`` with labels ``y``."""
-        dtypes = column_types(X)
-        whole = np.array([dtype.kind in "biu" for dtype in dtypes])
-        rounding = partial(_rounded, whole=whole) if whole.any() and self.clip else None
+        """Condense the rows ``X`` with targets ``y``. A frame may have columns of any kind."""
         with fitting(self) as progress:
-            data = inputs.training_data(self, X, y, sample_weight)
+            clock, frame = Clock(self.max_time or np.inf), None
+            if inputs.is_mixed_frame(X):
+                from corelet.estimators.mixed import MixedFrame
+
+                frame = MixedFrame(X)
+            data = self._data(X if frame is None else frame.features, y, sample_weight)
             inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
             budget = self._budget(data)[data.counts > 0]
             data = data.without_empty_strata()
-            memory = memory_budget(self.max_memory)
-            seed = draw_seed(self.random_state)
+            dtypes = column_types(X) if frame is None else [data.dtype]
+            whole = np.array([dtype.kind in "biu" for dtype in dtypes])
+            rounding = partial(_rounded, whole=whole) if whole.any() and self.clip else None
+            present: Callable[[Any], Any] = partial(rows_like, empty_like(X))
+            if frame is not None:  # Only a pipeline can be expected to take raw columns.
+                present = frame.rows if isinstance(self.target, Pipeline) else np.asarray
             goal = Goal(
                 budget=budget,
                 classes=data.strata,
                 target=self.target,
-                domain=Domain.of(data, self.clip, data.rounding or rounding),
+                scoring=self.scoring,
+                domain=Domain.of(
+                    data, self.clip, frame.snap if frame else data.rounding or rounding
+                ),
                 real_only=self.real_only,
                 weighted=self.weighted,
-                present=partial(rows_like, empty_like(X)),
-                memory=memory,
-                seed=seed,
+                present=present,
+                memory=memory_budget(self.max_memory),
+                clock=clock,
+                seed=draw_seed(self.random_state),
                 progress=progress if data.rows.is_local else silent,
             )
-            pool = data.sample(
-                policy.POOL_ROWS, memory / 6, seed + seeds.POOL, least=policy.POOL_PER_ROW * budget
-            )
-            outcome = pool.rows.apply(partial(choose_rows, goal=goal))
-            rows = outcome.rows
-            keeps_type = whole.all() and (self.clip or self.real_only)
-            self.samples_ = rows.X.astype(np.result_type(*dtypes)) if keeps_type else rows.X
-            self.labels_ = data.strata[rows.y]
-            # The pool only estimates the priors; these are exact.
-            weight = (data.weights / np.bincount(rows.y))[rows.y]
-            self.sample_weight_, self.sample_indices_ = weight / weight.mean(), rows.index
-            self.method_, self.learner_scores_ = outcome.winner, outcome.scores
-            self.history_ = outcome.losses
-            self.scores_ = {
-                name: float(np.mean(list(by.values()))) for name, by in outcome.scores.items()
-            }
+            least = policy.POOL_PER_ROW * budget
+            pool = data.sample(policy.POOL_ROWS, goal.memory / 6, goal.seed + seeds.POOL, least)
+            choose = _summary if self.summary and self.task != "unlabelled" else _TASKS[self.task]
+            outcome = pool.rows.apply(partial(choose, goal=goal))
+            self._record(outcome, data, y is None or inputs.n_axes(y) == 1)
+
+            if frame is not None:
+                self.samples_ = frame.rows(outcome.rows.X, outcome.rows.index)
+                validate_data(self, X, skip_check_array=True)
+            elif whole.all() and (self.clip or self.real_only or self.summary):
+                self.samples_ = self.samples_.astype(np.result_type(*dtypes))
         return self
+
+    def _data(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        if self.task == "classification":
+            return inputs.training_data(self, X, y, sample_weight)
+        self.__dict__.pop("classes_", None)
+        if self.task == "regression":
+            return inputs.numeric_data(self, X, y, sample_weight)
+        return inputs.unlabelled_data(self, X, sample_weight)
+
+    def _record(self, outcome: Outcome, data: Dataset, is_flat: bool) -> None:
+        rows = outcome.rows
+        self.samples_, self.sample_indices_ = rows.X, rows.index
+        if self.task == "classification":
+            self.labels_: Array | None = data.strata[rows.y]
+        else:
+            targets = rows.y[:, 0] if is_flat and rows.y.shape[1] == 1 else rows.y
+            self.labels_ = targets if self.task == "regression" else None
+        # The pool only estimates the strata's weights; these are exact.
+        weight = rows.weight * (data.weights / np.bincount(rows.stratum, rows.weight))[rows.stratum]
+        stands_in = self.summary or self.task == "unlabelled"
+        self.sample_weight_ = weight if stands_in else weight / weight.mean()
+        self.method_, self.learner_scores_ = outcome.winner, outcome.scores
+        self.history_ = outcome.losses
+
+    @property
+    def scores_(self) -> dict[str, float]:
+        """Each candidate's held-out score, averaged over the learners."""
+        return {
+            name: float(np.mean(list(by.values()))) for name, by in self.learner_scores_.items()
+        }
+
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        has_contest = not self.summary and self.task != "unlabelled"
+        if not has_contest and (self.target is not None or self.scoring is not None):
+            message = (
+                "These rows are for any learner, so the one named and `scoring` do not shape them."
+            )
+            warnings.warn(message, stacklevel=2)
+        if self.summary and self.real_only and self.task != "unlabelled":
+            raise ValueError(
+                "A `summary` has real rows with a teacher's labels, so not `real_only`."
+            )
+        if self.task != "classification" and self.per_class != 10:
+            raise ValueError("`per_class` needs classes. Give `size`.")
+        if has_contest:
+            learners_for(self.target, self.task)
 
     def _budget(self, data: Dataset) -> Array:
         labels = data.strata.tolist()
-        if self.size is not None:
-            if self.size < (n_classes := np.count_nonzero(data.counts)):
-                raise ValueError(
-                    f"size={self.size} cannot give each of the {n_classes} classes a row."
-                )
-            return share_out(self.size, data.weights, data.counts, least=1)
+        size = self.size
+        if size is None and (
+            self.task != "classification" or (self.summary and self.per_class == 10)
+        ):
+            size = max(policy.DEFAULT_SIZE, 10 * len(labels))
+        if size is not None:
+            if size < (n_classes := np.count_nonzero(data.counts)):
+                raise ValueError(f"size={size} cannot give each of the {n_classes} classes a row.")
+            return share_out(size, data.weights, data.counts, least=1)
         if not isinstance(self.per_class, dict):
             return np.full(len(labels), self.per_class)
         if set(self.per_class) != set(labels):
@@ -178,9 +277,33 @@ class Condenser(Resampler, Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = self.task != "unlabelled"
         return tags
 
 
 def _rounded(rows: Array, whole: Array) -> Array:
     return np.where(whole, np.rint(rows), rows)
+
+
+def _summary(pool: Block, goal: Goal) -> Outcome:
+    goal.progress("Fitting a teacher", 0, None)
+    teacher = partial(_teach, goal=goal)
+    size = int(goal.budget.sum())
+    return Outcome(
+        summarise(pool, size, teacher, lambda: goal.clock.spent() > 0.7, goal.seed), "summary"
+    )
+
+
+def _teach(rows: Block, goal: Goal) -> Array:
+    """Boosting is the quicker teacher of narrow rows, and our own model of the others."""
+    if suits_boosting(rows):
+        return boosted_answers(
+            rows, rows.X, goal.seed, min_samples_leaf=int(np.clip(len(rows) // 200, 2, 20))
+        )
+    kind = CoresetClassifier if rows.y.ndim == 1 else CoresetRegressor
+    model = kind(max_memory=goal.memory, random_state=goal.seed)
+    model.fit(
+        Dataset.scan(split(replace(rows, index=np.arange(len(rows)))), np.arange(len(goal.budget)))
+    )
+    return np.reshape(getattr(model, "predict_proba", model.predict)(rows.X), (len(rows), -1))

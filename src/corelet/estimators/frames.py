@@ -1,5 +1,6 @@
 """Give results back in the kind of container that the input came in."""
 
+from copy import deepcopy
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -61,9 +62,14 @@ def labels_like(template: Any, y: Array) -> Any:
     """The labels as a series if the template is one, else as an array."""
     if not nw.dependencies.is_into_series(template):
         return y
-    if nw.dependencies.is_pandas_series(template):
-        return type(template)(y, name=template.name, dtype=template.dtype)
     series = nw.from_native(template, series_only=True)
+    # Made-up targets may have fractions, where the real ones had none.
+    has_fractions = y.dtype.kind == "f" and not series.dtype.is_float() and (y % 1).any()
+    if nw.dependencies.is_pandas_series(template):
+        return type(template)(
+            y, name=template.name, dtype=None if has_fractions else template.dtype
+        )
+    series = series.cast(nw.Float64) if has_fractions else series
     return nw.new_series(
         series.name, y.tolist(), series.dtype, backend=series.implementation
     ).to_native()
@@ -77,5 +83,7 @@ class Resampler:
     ) -> tuple[Any, Any]:
         """Fit, and return the rows and their labels in the input's kind of container."""
         self.fit(X, y, sample_weight)
-        rows, labels = self.samples_.copy(), self.labels_.copy()
-        return rows_like(empty_like(X), rows), labels_like(empty_like(y), labels)
+        rows, labels = deepcopy((self.samples_, self.labels_))
+        if not nw.dependencies.is_into_dataframe(rows):
+            rows = rows_like(empty_like(X), rows)
+        return rows, None if labels is None else labels_like(empty_like(y), labels)

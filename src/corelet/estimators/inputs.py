@@ -275,3 +275,16 @@ def predictions_beside(
 def n_axes(y: Any) -> int:
     """The axes of any kind of array, without computing a lazy one."""
     return len(y.shape) if hasattr(y, "shape") else np.asarray(y).ndim
+
+
+def is_mixed_frame(X: Any) -> bool:
+    """Whether this is a data frame in memory with gaps, or with columns that are not numbers."""
+    if is_dask(X) or not nw.dependencies.is_into_dataframe(X):
+        return False
+    try:
+        _require_numbers(X)
+        return bool(
+            np.isnan(np.asarray(nw.from_native(X, eager_only=True).to_numpy(), float)).any()
+        )
+    except (TypeError, ValueError):
+        return True

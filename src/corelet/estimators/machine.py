@@ -79,8 +79,10 @@ class KernelMachine(Predictor, ABC):
         """What the parameters mean for these rows."""
         if self.device not in (None, "cpu") and data.rows.is_local:
             find_device(self.device)
-        named: dict[Any, Any] = {"scale": data.scale_gamma(), "auto": 1 / data.n_features}
-        kernel = self._kernel(float(named[self.gamma] if self.gamma in named else self.gamma))
+        named = {"scale": data.scale_gamma(), "auto": 1 / data.n_features}
+        kernel = self._kernel(
+            named[self.gamma] if isinstance(self.gamma, str) else float(self.gamma)
+        )
         return Settings(
             kernel=kernel,
             problem=self._problem(data, kernel),

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from corelet import policy
 from corelet._types import Array, ignore
 from corelet.estimators import inputs
 from corelet.estimators.input_format import InputFormat
+from corelet.estimators.updating import count_categories
 from corelet.rows import Dataset
 from corelet.tables.encoding import MatrixEncoding, TableEncoding
 from corelet.tables.vocabulary import Vocabulary
@@ -119,21 +121,10 @@ def picture_shape(image_shape: Any, source: InputFormat) -> tuple[int, ...] | No
     return tuple(image_shape)
 
 
-def category_values(X: Any, expected: InputFormat) -> dict[str, list[str]]:
-    """The values of each column of categories in a table, the commonest first."""
-    from corelet.tables.cells import count_spellings
+def category_values(X: Any, expected: InputFormat) -> dict[str, Counter[str]]:
+    """How often each value occurs in each of a frame's columns of categories."""
     from corelet.tables.frames import as_frame
 
     assert isinstance(expected.encoding, TableEncoding)
     frame, has_header = as_frame(X)
-    table = expected.encoding.select(expected.align(frame.to_dict(), has_header))
-    names = (column.name for column in expected.encoding.columns if column.kind == "category")
-    return {
-        name: [
-            text
-            for text, _ in sorted(
-                count_spellings(table[name]).items(), key=lambda item: (-item[1], item[0])
-            )
-        ]
-        for name in names
-    }
+    return count_categories(expected.encoding, expected.align(frame.to_dict(), has_header))

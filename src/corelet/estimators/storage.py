@@ -12,6 +12,13 @@ from corelet._atomic import atomic_file
 from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
 from corelet.estimators.base import validate
 from corelet.estimators.classifiers import CoresetODM, CoresetSVC
+from corelet.estimators.condensed_files import (
+    condenser_fields,
+    matching_fields,
+    restore_condenser,
+    restore_matching,
+)
+from corelet.estimators.condenser import Condenser
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.input_format import InputFormat, format_fields, read_format
 from corelet.estimators.matching import GradientMatching
@@ -23,7 +30,6 @@ from corelet.estimators.updating import kept_fields, read_kept
 from corelet.model.archive import read_archive, write_archive
 from corelet.model.schema import (
     Fields,
-    label_fields,
     model_fields,
     read_labels,
     read_model,
@@ -39,6 +45,7 @@ _ESTIMATORS = {
         CoresetOneClassSVM,
         CoresetClassifier,
         CoresetRegressor,
+        Condenser,
         GradientMatching,
     )
 }
@@ -47,8 +54,6 @@ _NEWER = {"split", "task", "threshold", "map", "sum", "kept"}
 # The parameters, history and importances of an automatic model take about this much.
 _ACCOUNT_BYTES = 1000
 _HISTORY_TYPES = {"stage_n_core": int, "n_core": int, "candidate": str}
-_MATCHING_ARRAYS = ["samples", "init_samples", "init_heads", "init_coef", "row_coef"]
-_MATCHING_ARRAYS += ["tau", "restart_samples"]
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -107,12 +112,14 @@ def _fields(model: Any) -> Fields:
     check_is_fitted(model)
     if isinstance(model, CoresetSearchCV):
         return _fields(model.best_estimator_)
-    params, names = model.get_params(), getattr(model, "feature_names_in_", None)
+    params, names = model.get_params(deep=False), getattr(model, "feature_names_in_", None)
     if not isinstance(params["random_state"], int | np.integer):
         params["random_state"] = None
-    params = {name: None if callable(value) else value for name, value in params.items()}
-    if isinstance(params.get("class_weight"), dict):  # JSON's keys could only be text.
-        params["class_weight"] = list(params["class_weight"].items())
+    for name, value in params.items():
+        if callable(value) or hasattr(value, "fit"):  # A model file holds no code.
+            params[name] = None
+        elif isinstance(value, dict):  # JSON's keys could only be text.
+            params[name] = list(value.items())
     fields = {
         "estimator": type(model).__name__,
         "params": params,
@@ -120,7 +127,9 @@ def _fields(model: Any) -> Fields:
         "feature_names": None if names is None else names.tolist(),
     }
     if isinstance(model, GradientMatching):
-        return fields | _matching_fields(model)
+        return fields | matching_fields(model)
+    if isinstance(model, Condenser):
+        return fields | condenser_fields(model)
     history = {name: values.tolist() for name, values in model.history_.items()}
     if "input_format_" in vars(model):
         fields |= format_fields(model.input_format_) | {"own_encoding": True}
@@ -137,8 +146,9 @@ def _estimator(fields: Fields) -> Any:
     params = fields["params"]
     if isinstance(params.get("image_shape"), list):
         params["image_shape"] = tuple(params["image_shape"])
-    if isinstance(params.get("class_weight"), list):
-        params["class_weight"] = dict(params["class_weight"])
+    for name in ("class_weight", "per_class"):
+        if isinstance(params.get(name), list):
+            params[name] = dict(params[name])
     model: Any = _ESTIMATORS[fields["estimator"]](**params)
     model.n_features_in_ = fields["n_features"]
     if "object_classes" in fields:
@@ -149,7 +159,9 @@ def _estimator(fields: Fields) -> Any:
         model.feature_names_in_ = np.array(fields["feature_names"], object)
     validate(model)
     if isinstance(model, GradientMatching):
-        return _restore_matching(model, fields)
+        return restore_matching(model, fields)
+    if isinstance(model, Condenser):
+        return restore_condenser(model, fields)
     model.model_, model.n_rows_ = read_model(fields), fields["n_rows"]
     model.history_ = {
         name: np.array(values, _HISTORY_TYPES.get(name, float))
@@ -173,25 +185,4 @@ def _estimator(fields: Fields) -> Any:
         return EncodedModel(model, expected)
     model.input_format_ = expected
     describe_input(model)
-    return model
-
-
-def _matching_fields(model: GradientMatching) -> Fields:
-    return {
-        **label_fields(model.classes_),
-        **{name: getattr(model, f"{name}_") for name in _MATCHING_ARRAYS},
-        **{f"trace.{name}": values for name, values in model.trace_.items()},
-        "rates": model.rates_,
-        "step_scores": list(model.step_scores_.items()),
-        "unweighted": not model.weighted_,
-    }
-
-
-def _restore_matching(model: GradientMatching, fields: Fields) -> GradientMatching:
-    for name in _MATCHING_ARRAYS:
-        setattr(model, f"{name}_", fields.get(name))
-    model.trace_ = {name[6:]: fields[name] for name in fields if name.startswith("trace.")}
-    model.rates_, model.weighted_ = fields["rates"], not fields["unweighted"]
-    model.labels_, model.step_scores_ = model.classes_, dict(fields["step_scores"])
-    model.n_steps_ = model.trace_["discrepancy"].shape[1]
     return model

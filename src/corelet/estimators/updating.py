@@ -1,6 +1,8 @@
 """Learn from new rows without forgetting old ones, of which a weighted sample is kept."""
 
 import warnings
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -123,16 +125,28 @@ def one_class_so_far(data: Dataset) -> Model:
     return Model(machine, Classes(data.strata, 2.0))
 
 
+def count_categories(encoding: TableEncoding, table: Mapping[str, Any]) -> dict[str, Counter[str]]:
+    """How often each value occurs in each of the table's columns of categories."""
+    from corelet.tables.cells import count_spellings
+
+    cells = encoding.select(table)
+    return {
+        c.name: count_spellings(cells[c.name]) for c in encoding.columns if isinstance(c, Category)
+    }
+
+
 def with_new_levels(
-    encoding: TableEncoding, found: dict[str, list[str]], kept: KeptRows
+    encoding: TableEncoding, found: Mapping[str, Counter[str]], kept: KeptRows
 ) -> tuple[TableEncoding, KeptRows]:
     """The encoding with the values ``found`` in its categories, and the kept rows widened to it."""
     columns, places, start = [], [], 0
     for column in encoding.columns:
         places.append(start + np.arange(column.width))
         if isinstance(column, Category):
-            unseen = (text for text in found[column.name] if column.vocabulary.code(text) < 0)
-            new = list({key_of(text): text for text in reversed(list(unseen))}.values())[::-1]
+            spellings: dict[Any, str] = {}
+            for text, _ in sorted(found[column.name].items(), key=lambda pair: (-pair[1], pair[0])):
+                spellings.setdefault(key_of(text), text)
+            new = [text for text in spellings.values() if column.vocabulary.code(text) < 0]
             # A column whose rare values were left out at first does not take them in now.
             room = 0 if column.width == policy.AUTO_LEVELS else limits.MAX_CATEGORIES - column.width
             column = Category(column.name, (*column.levels, *new[:room]))

@@ -171,20 +171,20 @@ def export_c(model: EncodedModel, path: Path) -> None:
         *(f"/* {comment} */\n{signature};" for comment, signature, _ in functions),
     ]
     banner = f"/* A model written by corelet {__version__}. */"
+    header = [
+        f'{banner}\n#ifndef @_H\n#define @_H\n#ifdef __cplusplus\nextern "C" {{\n#endif',
+        *interface,
+        "#ifdef __cplusplus\n}\n#endif\n#endif",
+    ]
     source = [
-        f"{banner}\n#include <math.h>",
-        *interface,  # Repeated, so that the file compiles whatever its header is called.
+        *header,  # Repeated, so that the file compiles whatever its header is called.
+        "#include <math.h>",
         _TYPES[program.storage()],
         *([_SCALED] if "scaled(" in encode else []),
         *program.declarations(),
         *program.functions,
         *(f"const char *const @_{what}[] = {_strings(texts)};" for what, texts in lists.items()),
         *(f"{signature} {{\n    {body}\n}}" for _, signature, body in functions),
-    ]
-    header = [
-        f'{banner}\n#ifndef @_H\n#define @_H\n#ifdef __cplusplus\nextern "C" {{\n#endif',
-        *interface,
-        "#ifdef __cplusplus\n}\n#endif\n#endif",
     ]
     name = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", path.stem, flags=re.ASCII))
     with atomic_file(path) as code_file, atomic_file(header_path(path)) as header_file:

@@ -32,7 +32,7 @@ def _scaling(model: EncodedModel) -> tuple[Array, Array, int]:
         if column.kind != "number":
             raise ValueError(
                 f"LIBSVM's format cannot hold the {column.kind} column {column.name!r}. "
-                "Export to ONNX."
+                "Export to ONNX, C or Python."
             )
     offset, scale = np.array(
         [(vars(column)["offset"], vars(column)["scale"]) for column in encoding.columns]
@@ -92,7 +92,7 @@ def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
         what = "an automatic" if isinstance(expansion, Sum | Mapped) else "a split"
         raise ValueError(f"LIBSVM's format cannot hold {what} model. Export to ONNX, C or Python.")
     if (kernel := expansion.kernel).name not in _KERNEL_TYPES:
-        raise ValueError(f"LIBSVM has no {kernel.name} kernel. Export to ONNX.")
+        raise ValueError(f"LIBSVM has no {kernel.name} kernel. Export to ONNX, C or Python.")
     offset, scale, first_index = _scaling(model)
     points = list(sparse_lines(expansion.points.astype(float), first_index))
     if isinstance(output, Classes):

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import r2_score, root_mean_squared_error
 
 from corelet import policy
 from corelet._types import Array
 from corelet.condense.candidates import Candidates
-from corelet.condense.learners import fit_predict
-from corelet.report.scores import accuracy_figures, confusion
+from corelet.condense.learners import Fitted, fit_learner
+from corelet.report.scores import accuracy_figures, confusion, ranking_figures
 from corelet.rows import Block, Dataset, Rows, dense, parallel_map, seeds
 
 # Ordinary learners are slow, so they see at most this many rows, and this many cells.
@@ -34,9 +35,9 @@ def random_rows(data: Dataset, budget: Array, seed: int) -> Block:
     pool = data.rows.sample(
         (2 * budget + 30) / np.maximum(data.counts, 1), seed + seeds.RANDOM_BASELINE
     ).collect()
-    budget = np.minimum(budget, np.bincount(pool.y, minlength=len(budget)))
-    rows = pool[Candidates(pool, budget, seed).random()]
-    return replace(rows, weight=data.weights[rows.y] / budget[rows.y])
+    budget = np.minimum(budget, np.bincount(pool.stratum, minlength=len(budget)))
+    rows = pool[Candidates(replace(pool, y=pool.stratum), budget, seed).random()]
+    return replace(rows, weight=data.weights[rows.stratum] / budget[rows.stratum])
 
 
 @dataclass(frozen=True)
@@ -48,32 +49,40 @@ class Evaluation:
     n_classes: int
     seed: int
 
-    def confusions(self, rows: Block, *, weighted: bool = False) -> dict[str, Array]:
-        """Each learner's confusion matrix after it is fitted on the rows."""
+    def figures(self, rows: Block, *, weighted: bool = False) -> dict[str, Any]:
+        """The mean figures of the learners, fitted on the rows; and each one's under "learners".
+
+        The mean of the learners' intervals is that of a typical learner, and is not itself exact.
+        """
         rows = replace(rows, weight=rows.weight / rows.weight.mean())
 
-        def counts(learner: Any) -> Array:
-            guesses = fit_predict(learner, rows, self.held.X, weighted=weighted, seed=self.seed)
-            return confusion(self.held.y, guesses, self.n_classes)
+        def judge(learner: Any) -> dict[str, Any]:
+            return self._figures_of(fit_learner(learner, rows, weighted, self.seed))
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A baseline's convergence is not the user's concern.
-            return dict(
-                zip(self.learners, parallel_map(counts, list(self.learners.values())), strict=True)
-            )
+            each = parallel_map(judge, list(self.learners.values()))
+        means = {}
+        for key in (key for key in each[0] if key != "confusion"):
+            known = [own[key] for own in each if own[key] is not None]
+            means[key] = np.mean(known, axis=0).tolist() if known else None
+        learners = dict(zip(self.learners, each, strict=True))
+        return means | {"scored_rows": len(self.held), "learners": learners}
 
-
-def mean_figures(confusions: dict[str, Array]) -> dict[str, Any]:
-    """The learners' mean figures, with each learner's own under "learners".
-
-    The mean of the learners' intervals is that of a typical learner, and is not itself exact.
-    """
-    each = {name: accuracy_figures(counts) for name, counts in confusions.items()}
-    first = next(iter(each.values()))
-    means = {
-        key: np.mean([figures[key] for figures in each.values()], axis=0).tolist() for key in first
-    }
-    return means | {"scored_rows": first["scored_rows"], "learners": each}
+    def _figures_of(self, fitted: Fitted) -> dict[str, Any]:
+        X, y = self.held.X, self.held.y
+        if y.ndim > 1:
+            guesses = fitted.predict(X)
+            return {"r2": r2_score(y, guesses), "rmse": root_mean_squared_error(y, guesses)}
+        counts = confusion(y, fitted.predict(X), self.n_classes)
+        has_chances = hasattr(fitted.learner, "predict_proba")
+        found = fitted.respond("predict_proba" if has_chances else "decision_function", X)
+        scores = np.zeros((len(y), self.n_classes))  # A class may have no rows to fit.
+        scores[:, fitted.learner.classes_] = np.c_[-found, found] if found.ndim == 1 else found
+        # One neighbour's vote is always certain, so its log loss would drown the others'.
+        is_graded = has_chances and len(np.unique(scores)) > 2
+        ranking = ranking_figures(scores, scores if is_graded else None, y)
+        return accuracy_figures(counts) | ranking | {"confusion": counts}
 
 
 def boosting_figures(data: Dataset, scored: Rows, seed: int) -> dict[str, Any] | None:

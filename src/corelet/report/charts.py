@@ -1,5 +1,6 @@
 """The charts of a condensed set."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from corelet.report import figures
 from corelet.report.baselines import (
     Evaluation,
     baseline_sample,
-    mean_figures,
     random_rows,
 )
+from corelet.report.curves import named_bars
 from corelet.report.page import Chart
 from corelet.rows import Block, Dataset, dense
 from corelet.tables.encoding import Encoding, MatrixEncoding
@@ -50,26 +51,30 @@ def condensing_charts(
     data: Dataset,
     expected: InputFormat,
     evaluation: Evaluation | None,
-    confusions: dict[str, dict[str, Array]],
+    means: dict[str, dict[str, Any]],
     losses: dict[str, Array],
     weighted: bool,
     seed: int,
 ) -> list[Chart]:
-    """``confusions`` holds each learner's on the condensed rows and on the baselines."""
+    """``means`` holds the learners' figures on the condensed rows and on the baselines."""
     encoding, classes = expected.encoding, expected.labels.levels
     sample, charts = baseline_sample(data, seed), []
-    if evaluation is not None:
+    if means and not classes:
+        key = "r2" if "r2" in means["random"] else "discrepancy"
+        values = {name.replace("_", " "): own[key] for name, own in means.items()}
+        figure = named_bars(values, "R²" if key == "r2" else "Discrepancy: less is better", ".4f")
+        charts = [Chart("Side by side", figure, "All on the same scored rows.")]
+    elif evaluation is not None:
         key = "accuracy" if weighted else "balanced_accuracy"
         measure = key.replace("_", " ").capitalize()
         budget = np.bincount(rows.y, minlength=len(classes))
-        means: dict[str, Any] = {name: mean_figures(each) for name, each in confusions.items()}
         chance = {len(rows): means["random"][key]}
         for drawn in (
             random_rows(data, factor * budget, seed)
             for factor in (3, 10, 30)
             if factor * len(rows) < len(sample)
         ):
-            chance[len(drawn)] = mean_figures(evaluation.confusions(drawn, weighted=weighted))[key]
+            chance[len(drawn)] = evaluation.figures(drawn, weighted=weighted)[key]
         curves = {
             "condensed": {len(rows): means["condensed"][key]},
             "random rows": chance,
@@ -100,7 +105,9 @@ def condensing_charts(
             ),
             Chart(
                 "Confusion matrix",
-                figures.confusion_matrix(confusions["condensed"][name], classes),
+                figures.confusion_matrix(
+                    means["condensed"]["learners"][name]["confusion"], classes
+                ),
                 f"Of {name}, fitted on the condensed rows.",
             ),
             _margins_chart(scores, evaluation.held, "a kernel SVM of the condensed rows"),
@@ -113,4 +120,5 @@ def condensing_charts(
                 "What the synthetic rows were moved to lower.",
             )
         )
-    return [*charts, _points_chart("Condensed rows", encoding, sample, rows.X, rows.y, classes)]
+    sample, names = replace(sample, y=sample.stratum), classes or ("rows",)
+    return [*charts, _points_chart("Condensed rows", encoding, sample, rows.X, rows.stratum, names)]

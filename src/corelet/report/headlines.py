@@ -3,10 +3,23 @@
 from typing import Any
 
 from corelet.rows.memory import format_size
+from corelet.tables.vocabulary import quote_some
 
 Headline = tuple[str, str, str]
 # Only the classes that are found least often get a line.
 _SHOWN_CLASSES = 3
+_METRICS = {
+    "accuracy": ("Accuracy", ".2%"),
+    "balanced_accuracy": ("Balanced accuracy", ".2%"),
+    "r2": ("R²", ".4f"),
+    "discrepancy": ("Kernel discrepancy", ".4f"),
+}
+_SETS = {
+    "condensed": "Condensed rows",
+    "random": "Random rows",
+    "kmeans": "K-means",
+    "full_data": "Full data",
+}
 
 
 def score_headlines(summary: dict[str, Any]) -> list[Headline]:
@@ -81,9 +94,6 @@ def _class_headlines(summary: dict[str, Any]) -> list[Headline]:
 
 def _accuracy_headlines(summary: dict[str, Any]) -> list[Headline]:
     low, high = summary["accuracy_interval"]
-    learners = list(summary.get("learners", ()))
-    by = ", ".join(learners) or "mean recall of the classes"
-    by = f"mean of {by}" if len(learners) > 1 else by
     return [
         (
             "Accuracy",
@@ -91,7 +101,7 @@ def _accuracy_headlines(summary: dict[str, Any]) -> list[Headline]:
             f"95% interval {low:.1%} to {high:.1%}, on {summary['scored_rows']:,} "
             f"{summary['scored_on']} rows",
         ),
-        ("Balanced accuracy", f"{summary['balanced_accuracy']:.2%}", by),
+        ("Balanced accuracy", f"{summary['balanced_accuracy']:.2%}", "mean recall of the classes"),
     ]
 
 
@@ -133,21 +143,33 @@ def training_headlines(summary: dict[str, Any]) -> list[Headline]:
 
 
 def condensing_headlines(summary: dict[str, Any]) -> list[Headline]:
-    """For ``corelet condense``."""
-    size = (
-        f"from {summary['n_rows']:,}: {summary['reduction']:,.1f}× fewer; method: "
-        f"{summary['method']}"
+    """For ``corelet condense``. Every set of rows is shown by the same ``metric``."""
+    size = f"from {summary['n_rows']:,}: {summary['reduction']:,.1f}× fewer"
+    lines = [("Rows", f"{summary['n_condensed']:,}", f"{size}; method: {summary['method']}")]
+    if not summary["scored_rows"]:
+        return lines + score_headlines(summary)
+    key = summary["metric"]
+    name, form = _METRICS[key]
+    by = ", ".join(summary.get("learners", ()))
+    by = f"mean of {by}; " if "," in by else by and f"{by}; "
+    lines.append(
+        ("Measure", name, f"{by}on {summary['scored_rows']:,} {summary['scored_on']} rows")
     )
-    lines = [*score_headlines(summary), ("Rows", f"{summary['n_condensed']:,}", size)]
-    for key, name in (("random", "Random rows"), ("full_data", "Full data")):
-        if figures := summary["baselines"].get(key):
-            rows = f"{figures['n_rows']:,} rows"
-            rows = f"subsampled to {rows}" if figures["subsampled"] else rows
-            lines.append(
-                (
-                    name,
-                    f"{figures['accuracy']:.2%}",
-                    f"balanced {figures['balanced_accuracy']:.2%}; {rows}",
-                )
-            )
+    sets = {"condensed": summary | {"n_rows": summary["n_condensed"]}} | summary["baselines"]
+    for which, figures in sets.items():
+        sampled = "subsampled to " if figures.get("subsampled") else ""
+        remarks = [f"{sampled}{figures['n_rows']:,} rows"]
+        for title, other in (("AUC", "roc_auc"), ("log loss", "log_loss")):
+            remarks += [] if figures.get(other) is None else [f"{title} {figures[other]:.4f}"]
+        lines.append((_SETS[which], format(figures[key], form), "; ".join(remarks)))
     return lines
+
+
+def update_headlines(summary: dict[str, Any]) -> list[Headline]:
+    """For ``corelet update``."""
+    new = quote_some(summary["new_classes"])
+    return [
+        ("New rows", f"{summary['n_rows']:,}", new and f"new classes: {new}"),
+        ("Kept rows", f"{summary['kept_rows']:,}", "real ones, which stand for all so far"),
+        ("Core points", f"{summary['n_core']:,}", format_size(summary["model_bytes"])),
+    ]

@@ -34,13 +34,17 @@ class Adam:
     def __init__(self, values: Array, rate: float, n_steps: int) -> None:
         self._values, self._rate, self._n_steps = values, rate, n_steps
         self._mean, self._power = np.zeros_like(values), np.zeros(len(values))
-        self._step = 0
+        self._step, self._least_done = 0, 0.0
+
+    def skip_to(self, done: float) -> None:
+        """Be at least this share of the way through the schedule."""
+        self._least_done = done
 
     def step(self, gradient: Array) -> None:
         """Descend along one gradient."""
-        done = self._step / self._n_steps
+        done = max(self._step / self._n_steps, self._least_done)
         self._step += 1
-        schedule = min(1.0, self._step / (_WARM_UP * self._n_steps)) * (1 - done)
+        schedule = min(1.0, max(self._step / self._n_steps, done) / _WARM_UP) * (1 - done)
         unbias = (1 - _SMOOTHING**self._step) ** 0.5 / (1 - _MOMENTUM**self._step)
         gradient = np.ascontiguousarray(gradient, self._values.dtype).reshape(self._values.shape)
         _update(self._values, gradient, self._mean, self._power, self._rate * schedule * unbias)

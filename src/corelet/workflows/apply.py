@@ -131,7 +131,8 @@ def evaluate(
         raise ValueError(
             "This model has several targets, and a file has one label. Score it in Python."
         )
-    for block in labelled_blocks(workspace, data, model.input_format, task, label, labels):
+    source = workspace.source(data, labels, [label], model.input_format)
+    for block in labelled_blocks(workspace, source, model.input_format, task, label):
         tally.add(block)
     summary = tally.figures() | {"task": task, "scored_on": "test"}
     if task == "classification":

@@ -9,14 +9,17 @@ import numpy as np
 from corelet._types import Array
 from corelet.condense.domain import Domain
 from corelet.condense.learners import learners_for
+from corelet.condense.unlabelled import Discrepancy, weighted_centres
 from corelet.estimators.condenser import Condenser
+from corelet.estimators.inputs import unlabelled_data
 from corelet.estimators.matching import GradientMatching
-from corelet.report.baselines import Evaluation, baseline_sample, mean_figures, random_rows
+from corelet.report.baselines import Evaluation, baseline_sample, random_rows
 from corelet.report.headlines import condensing_headlines
 from corelet.report.page import Page
 from corelet.report.scores import NO_FIGURES
 from corelet.rows import Block, Dataset, stack
 from corelet.tables.columns import Style
+from corelet.tables.vocabulary import Vocabulary
 from corelet.workflows.features import BatchEncoder
 from corelet.workflows.restore import check_destination, restore, write_condensed
 from corelet.workflows.split import Split
@@ -24,6 +27,11 @@ from corelet.workflows.workspace import Workspace
 
 _SCORED_ROWS = 20_000
 _MATCHED_ROWS = 100_000
+# Unlike the panel's, these all take weights.
+_SUMMARY_LEARNERS = {
+    "classification": ("boosting", "logistic", "svc"),
+    "regression": ("boosting", "ridge"),
+}
 
 
 @dataclass(frozen=True)
@@ -39,13 +47,18 @@ def _class_numbers(classes: Array, labels: Array) -> Array:
     return np.array([numbers[label] for label in labels.tolist()])
 
 
-def _by_contest(data: Dataset, condenser: Condenser) -> _Result:
+def _by_condenser(data: Dataset, condenser: Condenser, total: float) -> _Result:
+    """``total`` is the weight of all the file's rows, those that are held out included."""
     condenser.fit(data)
-    y = _class_numbers(data.strata, condenser.labels_)
-    rows = Block.of_classes(
-        condenser.samples_, y, condenser.sample_weight_, condenser.sample_indices_
-    )
-    details = {"candidates": condenser.scores_, "indices": rows.index, "certificate": None}
+    X, weight, index = condenser.samples_, condenser.sample_weight_, condenser.sample_indices_
+    if condenser.summary or condenser.task == "unlabelled":
+        weight = weight * total / weight.sum()
+    if condenser.task == "classification":
+        rows = Block.of_classes(X, _class_numbers(data.strata, condenser.labels_), weight, index)
+    else:
+        y = np.zeros(len(index)) if condenser.labels_ is None else condenser.labels_
+        rows = Block.of_numbers(X, y[:, None], weight, index)
+    details = {"candidates": condenser.scores_, "indices": index, "certificate": None}
     return _Result(rows, condenser.method_, condenser.history_, details)
 
 
@@ -89,49 +102,49 @@ def condense(
     draw: bool,
 ) -> tuple[dict[str, Any], Page]:
     """Condense, write, and score what was written. ``matching`` takes the published method."""
-    survey, seed, weights = split.file.survey, workspace.seed, condenser.weighted
+    survey, seed, task = split.file.survey, workspace.seed, condenser.task
+    weights = condenser.weighted or condenser.summary or task == "unlabelled"
     expected = survey.input_format
+    if task == "unlabelled":  # A matrix's file may hold labels all the same.
+        expected = replace(expected, labels=Vocabulary(()))
     data = replace(split.fitted, rounding=expected.encoding.snap)
     check_destination(output, expected, weights)
     held = split.scored_sample(_SCORED_ROWS)
+    if task == "unlabelled":
+        data = unlabelled_data(condenser, data, None)
     if matching:
         result = _by_matching(workspace, data, bool(survey.weight_column), condenser.clip, held)
     else:
         condenser.set_params(
             max_memory=workspace.memory, random_state=seed, n_jobs=workspace.threads
         )
-        result = _by_contest(data, condenser)
-    condensed = restore(result.rows, split.file, weights)
+        result = _by_condenser(data, condenser, split.whole.weights.sum())
+    condensed = restore(result.rows, split.file, weights, task)
     write_condensed(condensed, split.file, output)
     written = BatchEncoder(expected, Style("."), None).encode(condensed.batch)
     rows = replace(result.rows, X=stack([X for _, X in written]))
 
-    figures, baselines, confusions, evaluation = NO_FIGURES, {}, {}, None
-    if held is not None:
-        evaluation = Evaluation(learners_for(condenser.target), held, len(data.strata), seed)
-        sets = {
-            "condensed": rows,
-            "random": random_rows(data, np.bincount(rows.y, minlength=len(data.strata)), seed),
-            "full_data": baseline_sample(data, seed),
-        }
-        for done, (name, block) in enumerate(sets.items()):
-            workspace.progress("Scoring beside the baselines", done, len(sets))
-            weighted = bool(survey.weight_column) if name == "full_data" else weights
-            confusions[name] = evaluation.confusions(block, weighted=weighted)
-            sampled = name == "full_data" and len(block) < data.n_rows
-            baselines[name] = mean_figures(confusions[name]) | {
-                "n_rows": len(block),
-                "subsampled": sampled,
-            }
-        figures = mean_figures(confusions["condensed"])
-        del baselines["condensed"]
-    summary: dict[str, Any] = figures | {
+    means: dict[str, dict[str, Any]] = {}
+    evaluation = None
+    if held is not None and task == "unlabelled":
+        means = _discrepancies(rows, data, held, seed)
+    elif held is not None:
+        learners = learners_for(condenser.target, task)
+        if condenser.summary and condenser.target is None:
+            learners = {name: learners_for(name, task)[name] for name in _SUMMARY_LEARNERS[task]}
+        evaluation = Evaluation(learners, held, len(data.strata), seed)
+        means = _learners_figures(workspace, evaluation, rows, split, weights)
+    metrics = {"regression": "r2", "unlabelled": "discrepancy"}
+
+    summary: dict[str, Any] = means.get("condensed", NO_FIGURES) | {
+        "task": task,
+        "metric": metrics.get(task, "accuracy" if weights else "balanced_accuracy"),
         "scored_on": split.scored_on,
         "n_rows": split.whole.n_rows,
         "n_condensed": len(rows),
         "reduction": split.whole.n_rows / len(rows),
         "method": result.method,
-        "baselines": baselines,
+        "baselines": {name: own for name, own in means.items() if name != "condensed"},
         **result.details,
     }
     charts = []
@@ -139,10 +152,45 @@ def condense(
         from corelet.report.charts import condensing_charts
 
         charts = condensing_charts(
-            rows, data, expected, evaluation, confusions, result.losses, weights, seed
+            rows, data, expected, evaluation, means, result.losses, weights, seed
         )
     about = "Scores are those of the rows as written. Condensing is not anonymisation."
     headlines = condensing_headlines(summary)
     return summary, Page(
         f"{split.name}, condensed", about, headlines, charts, summary["certificate"]
     )
+
+
+def _learners_figures(
+    workspace: Workspace, evaluation: Evaluation, rows: Block, split: Split, weighted: bool
+) -> dict[str, dict[str, Any]]:
+    """What the learners score on the condensed rows, on as many random ones, and on all."""
+    data, seed, means = split.fitted, workspace.seed, {}
+    sets = {
+        "condensed": rows,
+        "random": random_rows(data, np.bincount(rows.stratum, minlength=len(data.strata)), seed),
+        "full_data": baseline_sample(data, seed),
+    }
+    for done, (name, block) in enumerate(sets.items()):
+        workspace.progress("Scoring beside the baselines", done, len(sets))
+        is_full = name == "full_data"
+        has_weights = bool(split.file.survey.weight_column) if is_full else weighted
+        size = {"n_rows": len(block), "subsampled": is_full and len(block) < data.n_rows}
+        means[name] = evaluation.figures(block, weighted=has_weights)
+        means[name] |= {} if name == "condensed" else size
+    return means
+
+
+def _discrepancies(rows: Block, data: Dataset, held: Block, seed: int) -> dict[str, dict[str, Any]]:
+    """How far the condensed rows, as many random ones and k-means lie from the held-out rows."""
+    measure, sample = Discrepancy(held), baseline_sample(data, seed)
+    drawn = sample[np.argsort(sample.uniform(seed))[: len(rows)]]
+    sets = {
+        "condensed": rows,
+        "random": drawn,
+        "kmeans": weighted_centres(sample, len(drawn), seed),
+    }
+    return {
+        name: {"discrepancy": measure.of(own), "n_rows": len(own), "scored_rows": len(held)}
+        for name, own in sets.items()
+    }

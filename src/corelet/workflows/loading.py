@@ -4,7 +4,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -188,28 +187,22 @@ def _weights(batch: Batch, column: str | None, dialect: Dialect) -> Array:
 
 
 def labelled_blocks(
-    workspace: Workspace,
-    path: Path,
-    expected: InputFormat,
-    task: str,
-    label: str | None,
-    labels_path: Path | None,
+    workspace: Workspace, source: Source, expected: InputFormat, task: str, label: str | None
 ) -> Iterator[Block]:
-    """A test file's labelled rows. Labels that training never saw are named, and get ``UNSEEN``."""
-    source = workspace.source(path, labels_path, [label], expected)
+    """A later file's labelled rows. Labels that are not expected are named, and get ``UNSEEN``."""
     encoder, targets = (
         BatchEncoder(expected, workspace.style, source),
         _Targets(expected, task, workspace),
     )
     start = n_kept = 0
     for batch in source.batches():
-        named, column, batch = _split_label(batch, expected, label, optional=task == "one-class")
+        named, column, batch = split_label(batch, expected, label, optional=task == "one-class")
         y, labelled = targets.read(named, column, is_test=True)
         index = start + np.arange(len(y))
         for rows, X in encoder.encode(batch):
             yield _block(X, y[rows], np.ones(X.shape[0]), index[rows])[labelled[rows]]
         start, n_kept = start + len(y), n_kept + int(labelled.sum())
-        workspace.progress("Reading test rows", start, None)
+        workspace.progress("Reading labelled rows", start, None)
     if not n_kept:
         raise ValueError("The file has no labelled rows.")
     if n_kept < start:
@@ -232,7 +225,7 @@ def _report_unseen(spellings: Counter[str], labels: Vocabulary, notify: Notify) 
         notify(f"{message} They count as errors.")
 
 
-def _split_label(
+def split_label(
     batch: Batch, expected: InputFormat, label: str | None, optional: bool
 ) -> tuple[Batch, str | None, Batch]:
     """The batch that has the labels, their column in it, and the batch to encode."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,8 @@ class Condensed:
     """Condensed rows in the input's units, as a batch that can be encoded again."""
 
     batch: Batch
-    y: Array
+    # Class numbers, or a column of targets, or nothing.
+    y: Array | None
     weights: Array | None
 
 
@@ -47,6 +49,8 @@ def check_destination(path: Path, expected: InputFormat, weighted: bool) -> None
             )
     elif suffix == ".npy":
         raise ValueError("A .npy file cannot hold the labels too. Name an .npz file.")
+    elif not expected.labels.levels and _matrix_format(path, encoding) == "images":
+        raise ValueError("A folder of pictures needs classes. Name an .npz file.")
     elif weighted and _matrix_format(path, encoding) in ("svmlight", "images"):
         raise ValueError("This format has no place for `weights`. Name an .npz or .csv file.")
 
@@ -60,12 +64,13 @@ def _matrix_format(path: Path, encoding: MatrixEncoding) -> str:
     return "images" if encoding.is_image and not suffix and str(path) != "-" else "table"
 
 
-def restore(rows: Block, file: TrainingFile, weighted: bool) -> Condensed:
+def restore(rows: Block, file: TrainingFile, weighted: bool, task: str) -> Condensed:
     """Decode the rows. Those with an ``index`` are real, and keep their own cells."""
     survey, weights = file.survey, np.round(rows.weight, 9) if weighted else None
     expected, encoding = survey.input_format, survey.input_format.encoding
+    y = None if task == "unlabelled" else rows.y
     if isinstance(encoding, MatrixEncoding):
-        return Condensed(Batch(X=encoding.decode(rows.X)), rows.y, weights)
+        return Condensed(Batch(X=encoding.decode(rows.X)), y, weights)
     columns = encoding.decode(dense(rows.X))
     real = np.flatnonzero(rows.index >= 0)
     originals = _real_rows(file, rows.index[real])
@@ -81,21 +86,27 @@ def restore(rows: Block, file: TrainingFile, weighted: bool) -> Condensed:
             exact = _exact(column, cells, encoding.dialect)
             columns[name] = _like(_with_real(made, real, exact), cells)
     label = expected.label or _fresh_name("label", expected.names)
-    columns[label] = pl.Series(label, np.array(expected.labels.levels)[rows.y].tolist(), pl.String)
-    if expected.label:
+    if y is not None:
+        columns[label] = pl.Series(label, _labels(y, expected))
+    if expected.label and (task == "classification" or originals[label].dtype.is_float()):
         columns[label] = _like(columns[label], originals[label])
     names = [
         name
         for name in expected.names
         if name not in survey.dropped and (weighted or name != survey.weight_column)
     ]
-    names.append(label)
+    names += [] if y is None else [label]
     if weights is not None:
         weight = survey.weight_column or _fresh_name("weight", expected.names)
         columns[weight] = pl.Series(weight, weights)
         names.append(weight)
     frame = pl.DataFrame([columns[name] for name in dict.fromkeys(names)])
-    return Condensed(Batch(frame, has_header=True), rows.y, weights)
+    return Condensed(Batch(frame, has_header=True), y, weights)
+
+
+def _labels(y: Array, expected: InputFormat) -> list[Any]:
+    """The classes as they were written, or the targets."""
+    return list((np.array(expected.labels.levels)[y] if y.ndim == 1 else y[:, 0]).tolist())
 
 
 def _exact(column: Number, cells: pl.Series, dialect: Dialect) -> pl.Series:
@@ -192,24 +203,24 @@ def write_condensed(condensed: Condensed, file: TrainingFile, path: Path) -> Non
         writers.write_table([frame], path, header=expected.has_header, separator=separator)
         return
     X: Matrix = condensed.batch.X
-    labels, kind = np.array(vocabulary.levels)[condensed.y].tolist(), _matrix_format(path, encoding)
+    y, kind = condensed.y, _matrix_format(path, encoding)
+    labels = [] if y is None else _labels(y, expected)
     weights = {} if condensed.weights is None else {"weight": condensed.weights}
     if kind == "svmlight":
         writers.write_svmlight(
-            path, X, labels, 1 if encoding.first_index is None else encoding.first_index
+            path,
+            X,
+            list(map(str, labels)),
+            1 if encoding.first_index is None else encoding.first_index,
         )
     elif kind == "images":
         writers.write_images(path, X.reshape(-1, *encoding.shape), labels)
     elif kind == "npz":
-        writers.write_npz(
-            path,
-            X=dense(X).reshape(-1, *encoding.shape),
-            y=vocabulary.typed()[condensed.y],
-            **weights,
-        )
+        targets = {} if y is None else {"y": vocabulary.typed()[y] if y.ndim == 1 else y[:, 0]}
+        writers.write_npz(path, X=dense(X).reshape(-1, *encoding.shape), **targets, **weights)
     else:
         frame = pl.DataFrame(dense(X), [f"x{j}" for j in range(X.shape[1])], orient="row")
-        extras = {"label": labels, **weights}
+        extras: dict[str, Any] = ({"label": labels} if labels else {}) | weights
         writers.write_table(
             [frame.with_columns(pl.Series(name, cells) for name, cells in extras.items())], path
         )

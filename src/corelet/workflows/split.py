@@ -79,9 +79,8 @@ def read_split(
 
     if files.test is not None:
         spool = Spool(workspace.scratch / "test", workspace.memory / 8)
-        for block in labelled_blocks(
-            workspace, files.test, expected, task, None, files.test_labels
-        ):
+        test = workspace.source(files.test, files.test_labels, (), expected)
+        for block in labelled_blocks(workspace, test, expected, task, None):
             spool.append(block)
         return replace(split, scored=spool.rows(), scored_on="test")
     share = min(

@@ -1,0 +1,112 @@
+"""Condense rows whose targets are numbers, by moving both through kernel ridge."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from sklearn.kernel_ridge import KernelRidge
+
+from corelet import policy
+from corelet._types import Array
+from corelet.condense.candidates import Candidates
+from corelet.condense.goal import Goal, Outcome
+from corelet.condense.judging import score_candidates
+from corelet.condense.learned import timed_steps
+from corelet.condense.learners import innermost, learners_for
+from corelet.condense.summary import boosted_answers, suits_boosting
+from corelet.kernels import Basis, Kernel
+from corelet.rows import Block, dense, parallel_map, seeds
+from corelet.solvers.adam import Adam
+
+_BATCH, _MAX_STEPS, _LEAST_STEPS, _EFFORT = 512, 1500, 40, 4e11
+# For each run, its step as a share of the rows' spread, and how hard it holds the targets near
+# what they predict. Held targets suit other learners too.
+_RUNS = {"learned": (0.02, 0.3), "learned_bold": (0.03, 0.0)}
+
+
+def choose_number_rows(pool: Block, goal: Goal) -> Outcome:
+    """Condense the rows, which stay as they are if they are few enough."""
+    if len(pool) <= (size := int(goal.budget[0])):
+        return Outcome(pool, "random")
+    order = np.argsort(pool.uniform(goal.seed + seeds.CONTEST_ROWS))
+    n_held = int(min(policy.CONTEST_ROWS, policy.CONTEST_SHARE * len(pool), len(pool) - size))
+    real = pool[np.sort(order[n_held:])]
+    held = pool[order[:n_held]] if n_held > 1 else real
+    maker = Candidates(replace(real, y=real.stratum), goal.budget, goal.seed)
+    centres, even = maker.kmeans(), np.ones(size)
+    medoids = replace(real[maker.nearest_real(centres)], weight=even)
+    entries = {"random": replace(real[maker.random()], weight=even), "medoids": medoids}
+    learners, losses = learners_for(goal.target, "regression"), {}
+    if not goal.real_only:
+        made = replace(medoids, index=np.full(size, -1))
+        if suits_boosting(real) and goal.clock.spent() < 0.3:
+            taught = real[np.argsort(real.uniform(goal.seed))[: policy.TAUGHT_ROWS]]
+            made = entries["teacher"] = replace(made, y=boosted_answers(taught, made.X, goal.seed))
+        ridge = _ridge_like(next(iter(learners.values())), real)
+        runs = parallel_map(lambda name: _learn(real, made, ridge, name, goal), list(_RUNS))
+        for name, run in zip(_RUNS, runs, strict=True):
+            if run is not None:
+                entries[name], losses[name] = run
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Learners grumble at tiny sets; only their scores matter.
+        return Outcome.best_of(entries, score_candidates(entries, learners, held, goal), losses)
+
+
+def _ridge_like(learner: Any, real: Block) -> tuple[Kernel, float]:
+    """The learner's own kernel and penalty if it is kernel ridge, or else ones that suit most."""
+    inner, width = innermost(learner), real.X.shape[1]
+    if isinstance(inner, KernelRidge) and inner.kernel == "rbf":
+        return Kernel(gamma=inner.gamma or 1 / width), max(float(np.mean(inner.alpha)), 1e-6)
+    return Kernel(gamma=1 / (width * float(dense(real.X[:500]).var()) or 1)), 0.1
+
+
+def ridge_gradient(
+    rows: Array, targets: Array, batch: Block, ridge: tuple[Kernel, float], hold: float
+) -> tuple[float, Array, Array]:
+    """The batch's squared error under ridge on the rows, and its gradient in rows and targets.
+
+    ``hold`` weights the rows' own squared error, which keeps their targets plausible.
+    """
+    basis, penalty = Basis(ridge[0], rows, np.float64), ridge[1]
+    gram, gram_slopes = basis.values_and_slopes(rows)
+    values, slopes = basis.values_and_slopes(batch.X)
+    factor = cho_factor(gram + penalty * np.eye(len(rows)), check_finite=False)
+    coef = cho_solve(factor, targets, check_finite=False)
+    misses, own_weight = values @ coef - batch.y, hold * penalty**2 / len(rows)
+    loss = np.square(misses).sum() / len(batch) + own_weight * np.square(coef).sum()
+    in_scores = 2 * misses / len(batch)
+    in_targets = cho_solve(factor, values.T @ in_scores + 2 * own_weight * coef, check_finite=False)
+    in_gram = -in_targets @ coef.T
+    in_rows = basis.point_gradient(batch.X, slopes * np.dot(in_scores, coef.T))
+    in_rows += basis.point_gradient(rows, gram_slopes * (in_gram + in_gram.T))
+    return float(loss), in_rows, in_targets
+
+
+def _learn(
+    real: Block, start: Block, ridge: tuple[Kernel, float], name: str, goal: Goal
+) -> tuple[Block, Array] | None:
+    """The learned rows and the loss at each step; None if they would cost too much."""
+    (size, width), (rate, hold) = start.X.shape, _RUNS[name]
+    cost = size * ((_BATCH + size) * (4 * width + 200) + size**2)
+    if (n_steps := int(min(_MAX_STEPS, _EFFORT / cost))) < _LEAST_STEPS:
+        return None
+    mean, scale = real.y.mean(axis=0), real.y.std(axis=0) + 1e-300
+    real = replace(real, y=(real.y - mean) / scale)
+    rows, targets = np.array(dense(start.X), float), (start.y - mean) / scale
+    radius = float(np.sqrt(rows.var(axis=0).sum())) or 1.0
+    movers = Adam(rows, rate * radius, n_steps), Adam(targets, 2 * rate, n_steps)
+    chances, losses = real.weight / real.weight.sum(), []
+    batches = np.random.default_rng(goal.seed).choice(len(real), (n_steps, _BATCH), p=chances)
+    for step in timed_steps(movers, n_steps, goal.clock):
+        seen = goal.domain.snap(rows)
+        loss, *gradients = ridge_gradient(seen, targets, real[batches[step]], ridge, hold)
+        for mover, gradient in zip(movers, gradients, strict=True):
+            mover.step(gradient)
+        goal.domain.confine(rows)
+        if goal.domain.bounds is not None:
+            np.clip(targets, real.y.min(axis=0), real.y.max(axis=0), out=targets)
+        losses.append(loss)
+        goal.progress("Learning the rows", step + 1, n_steps)
+    return replace(start, X=goal.domain.finish(rows), y=mean + scale * targets), np.array(losses)

@@ -1,0 +1,82 @@
+"""What the two condensers keep in a model file."""
+
+import io
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from corelet.model.schema import Fields, label_fields, matrix_fields, read_matrix, require
+
+_MATCHING_ARRAYS = ["samples", "init_samples", "init_heads", "init_coef", "row_coef"]
+_MATCHING_ARRAYS += ["tau", "restart_samples"]
+
+
+def matching_fields(model: Any) -> Fields:
+    """Of a ``GradientMatching``."""
+    return {
+        **label_fields(model.classes_),
+        **{name: getattr(model, f"{name}_") for name in _MATCHING_ARRAYS},
+        **{f"trace.{name}": values for name, values in model.trace_.items()},
+        "rates": model.rates_,
+        "step_scores": list(model.step_scores_.items()),
+        "unweighted": not model.weighted_,
+    }
+
+
+def restore_matching(model: Any, fields: Fields) -> Any:
+    """The ``GradientMatching``, with what it had learned."""
+    for name in _MATCHING_ARRAYS:
+        setattr(model, f"{name}_", fields.get(name))
+    model.trace_ = {name[6:]: fields[name] for name in fields if name.startswith("trace.")}
+    model.rates_, model.weighted_ = fields["rates"], not fields["unweighted"]
+    model.labels_, model.step_scores_ = model.classes_, dict(fields["step_scores"])
+    model.n_steps_ = model.trace_["discrepancy"].shape[1]
+    return model
+
+
+def condenser_fields(model: Any) -> Fields:
+    """Of a ``Condenser``. A frame of rows is kept in Arrow's format."""
+    fields = {
+        "method": model.method_,
+        "scores": model.learner_scores_,
+        "weight": model.sample_weight_,
+        "indices": model.sample_indices_,
+        **{f"loss.{name}": curve for name, curve in model.history_.items()},
+    }
+    if model.task == "classification":
+        fields |= label_fields(model.classes_)
+        fields["y"] = np.searchsorted(model.classes_, model.labels_)
+    elif model.task == "regression":
+        fields["y"] = model.labels_
+    if not nw.dependencies.is_into_dataframe(model.samples_):
+        fields["dtype"] = model.samples_.dtype.name
+        return fields | matrix_fields("samples", model.samples_.astype(float))
+    from pyarrow import feather
+
+    feather.write_feather(
+        nw.from_native(model.samples_).to_arrow(), file := io.BytesIO(), "uncompressed"
+    )
+    is_pandas = nw.dependencies.is_pandas_dataframe(model.samples_)
+    return fields | {"frame": np.frombuffer(file.getvalue(), np.uint8), "is_pandas": is_pandas}
+
+
+def restore_condenser(model: Any, fields: Fields) -> Any:
+    """The ``Condenser``, with its rows and the account of their contest."""
+    if "frame" in fields:
+        import polars as pl
+        from pyarrow import feather
+
+        table = feather.read_table(io.BytesIO(fields["frame"].tobytes()))
+        model.samples_ = table.to_pandas() if fields["is_pandas"] else pl.from_arrow(table)
+    else:
+        model.samples_ = read_matrix(fields, "samples", model.n_features_in_).astype(
+            fields["dtype"]
+        )
+    y = fields.get("y")
+    model.labels_ = model.classes_[y] if model.task == "classification" else y
+    model.sample_weight_, model.sample_indices_ = fields["weight"], fields["indices"]
+    require(model.samples_.shape[0] == len(model.sample_weight_), "its rows are")
+    model.method_, model.learner_scores_ = fields["method"], fields["scores"]
+    model.history_ = {name[5:]: fields[name] for name in fields if name.startswith("loss.")}
+    return model

@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import make_customers
+from oracles import blobs
+
+import corelet
+from corelet import CoresetClassifier, CoresetODM, CoresetRegressor, CoresetSVC, CoresetSVR, policy
+
+
+@pytest.mark.parametrize("kind", [CoresetSVC, CoresetODM, CoresetSVR, CoresetRegressor])
+def test_sorted_batches_forget_nothing_and_keep_few_rows(kind, monkeypatch, tmp_path):
+    monkeypatch.setattr(policy, "KEPT_ROWS", 300)
+    X, y = blobs(2000, n_classes=3)
+    y = np.sin(X[:, 0]) + X[:, 1] if kind in (CoresetSVR, CoresetRegressor) else y
+    model, order = kind(random_state=0), np.argsort(X[:1500, 0])
+    for batch in np.array_split(order, 3):
+        corelet.save(model.partial_fit(X[batch], y[batch]), tmp_path / "m")
+        model = corelet.load(tmp_path / "m")
+        assert len(model.kept_rows_.y) < 360
+    assert model.kept_rows_.weight.sum() == pytest.approx(1500, rel=0.25)
+    whole = kind(random_state=0).fit(X[:1500], y[:1500])
+    assert model.score(X[1500:], y[1500:]) > whole.score(X[1500:], y[1500:]) - 0.03
+
+
+def later_customers():
+    """A new city, whose customers all have a new plan that sorts first."""
+    table = make_customers(200, seed=1)
+    table.loc[:59, ["city", "plan"]] = "Oslo", "Arctic"
+    return table
+
+
+def test_new_categories_and_classes_in_a_frame():
+    first, later = (
+        t.drop(columns=["remark", "customer_id"]) for t in (make_customers(), later_customers())
+    )
+    model = CoresetClassifier(random_state=0)
+    for table in (first, later):
+        model.partial_fit(table.drop(columns="plan"), table.plan)
+    assert model.classes_.tolist() == ["Arctic", "basic", "gold"]
+    both = pd.concat([first, later])
+    assert model.score(both, both.plan) > 0.95
+
+
+def test_update_from_the_command_line(cli, customers):
+    later_customers().to_csv("later.csv", index=False)
+    cli("train customers.csv --label plan -o m.corelet")
+    assert "--updatable" in cli("update m.corelet later.csv -o new.corelet", status=1).err
+    cli("train customers.csv --label plan --updatable -o m.corelet")
+    summary = cli("update m.corelet later.csv -o new.corelet --json").json()
+    assert (summary["new_classes"], summary["kept_rows"]) == (["Arctic"], 440)
+    for file in ("customers.csv", "later.csv"):
+        scored = cli(f"evaluate new.corelet {file} --json").json()
+        assert scored["accuracy"] > 0.95 and not scored["notices"]
+
+    cli("train customers.csv --label income --updatable -o m.corelet")
+    assert cli("update m.corelet later.csv -o m.corelet --json").json()["kept_rows"] == 440
