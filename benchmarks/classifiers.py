@@ -1,11 +1,10 @@
 """Accuracy, time, memory and size on the five tasks, beside the peers. Each fit has a process."""
 
-import multiprocessing
 import pickle
 import resource
-import warnings
 
 import numpy as np
+from isolation import isolated
 from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
@@ -13,10 +12,9 @@ from tasks import FIVE, arguments, load_task, print_header, print_machine, print
 
 from corelet import CoresetSVC
 
-PEER = "intelex SVC"
+PEER, SPLIT = "intelex SVC", 'corelet, split="auto"'
 # Predictions are timed on this many test rows; accuracy is on all of them.
 TIMED_ROWS = 10_000
-MATCHING_SIZES = (128, 256, 512, 1024, 2048, 4096, 6144)
 
 
 def intelex(C, gamma, seed):
@@ -26,7 +24,8 @@ def intelex(C, gamma, seed):
 
 
 MODELS = {
-    "corelet": lambda C, gamma, seed, **more: CoresetSVC(C, gamma=gamma, random_state=seed, **more),
+    "corelet": lambda C, gamma, seed: CoresetSVC(C, gamma=gamma, random_state=seed),
+    SPLIT: lambda C, gamma, seed: CoresetSVC(C, gamma=gamma, split="auto", random_state=seed),
     PEER: intelex,
     "corelet, csvrg, 500 points": lambda C, gamma, seed: CoresetSVC(
         C, gamma=gamma, solver="csvrg", n_core=500, random_state=seed
@@ -44,41 +43,26 @@ def count_points(model):
     return len(model.core_points_ if hasattr(model, "core_points_") else model.support_)
 
 
-def measure(pipe, name, method, data, seed, settings):
-    warnings.simplefilter("ignore")
+def measure(name, method, data, seed):
     task = load_task(name, data)
     # Every library first loads its code on a few rows, off the clock.
     few = np.random.default_rng(0).permutation(len(task.y))[: 5100 if "corelet" in method else 1100]
     warm = MODELS[method](task.C, task.gamma, seed)
     if "corelet" in method:
+        CoresetSVC(split="cells").fit(task.X[few, :20], task.y[few])
         warm.set_params(n_core=32, max_iter=2)
     warm.fit(task.X[few], task.y[few]).predict(task.X[:100])
-    model = MODELS[method](task.C, task.gamma, seed, **settings)
-    pipe.send("started")
+    model = MODELS[method](task.C, task.gamma, seed)
+    yield
     fit = timed(model.fit, task.X, task.y)[1]
-    pipe.send("fitted")
+    yield
     first, predict = timed(model.predict, task.X_test[:TIMED_ROWS])
     if predict < 0.5:
         predict = min(timed(model.predict, task.X_test[:TIMED_ROWS])[1] for _ in range(3))
     rest = [model.predict(task.X_test[TIMED_ROWS:])] if len(task.y_test) > TIMED_ROWS else []
     accuracy = 100 * np.mean(np.concatenate([first, *rest]) == task.y_test)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    pipe.send((accuracy, fit, predict, peak, count_points(model), len(pickle.dumps(model)) / 1e6))
-
-
-def isolated(name, method, data, seed=0, limit=None, **settings):
-    """Accuracy, fit and predict seconds, peak GB, points and MB; None past the time limit."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=measure, args=(theirs, name, method, data, seed, settings))
-    process.start()
-    theirs.close()
-    try:
-        ours.recv()
-        return (ours.recv(), ours.recv())[1] if ours.poll(limit) else None
-    finally:
-        process.kill()
-        process.join()
+    yield accuracy, fit, predict, peak, count_points(model), len(pickle.dumps(model)) / 1e6
 
 
 def show(name, method, result, limit):
@@ -92,73 +76,35 @@ def show(name, method, result, limit):
 
 
 def main():
-    parser = arguments(__doc__, ("peer", "others", "equal"))
+    parser = arguments(__doc__, ("peer", "others"))
     parser.add_argument("--tasks", nargs="+", choices=FIVE, default=FIVE)
-    parser.add_argument("--limit", type=int, default=60, help="seconds allowed to the other fits")
+    parser.add_argument("--limit", type=int, default=20, help="seconds allowed to the other fits")
     options = parser.parse_args()
     print_machine()
     print_header(
         "Task", "Model", "Accuracy", "Fit, s", "Predict, s", "Peak, GB", "Points", "Size, MB"
     )
-    ours, peers = {}, {}
+    results = {method: [] for method in ("corelet", SPLIT, PEER)}
     for name in options.tasks:
-        if {"peer", "equal"} & set(options.only):
-            ours[name] = np.array(
-                [isolated(name, "corelet", options.data, seed) for seed in range(options.seeds)]
+        for method, own in results.items() if "peer" in options.only else ():
+            seeds = range(1 if method == PEER else options.seeds)
+            own.append(
+                np.mean(
+                    [isolated(measure, name, method, options.data, seed) for seed in seeds], axis=0
+                )
             )
-            peers[name] = isolated(name, PEER, options.data)
-            show(name, "corelet", ours[name].mean(axis=0), None)
-            show(name, PEER, peers[name], None)
-        for method in list(MODELS)[2:] if "others" in options.only else []:
-            show(
-                name,
-                method,
-                isolated(name, method, options.data, limit=options.limit),
-                options.limit,
-            )
-    if not peers:
+            show(name, method, own[-1], None)
+        for method in list(MODELS)[3:] if "others" in options.only else ():
+            result = isolated(measure, name, method, options.data, 0, limit=options.limit)
+            show(name, method, result, options.limit)
+    if "peer" not in options.only:
         return
-
-    print_header(
-        "Task",
-        "Accuracy, less the peer's",
-        "Worst seed",
-        "Fit, times faster",
-        "Worst seed",
-        "Predict, times faster",
-    )
-    ratios = []
-    for name, peer in peers.items():
-        mean, runs = ours[name].mean(axis=0), ours[name]
-        ratios.append(np.array(peer[1:3]) / mean[1:3])
-        gaps = (f"{accuracy - peer[0]:+.2f}" for accuracy in (mean[0], runs[:, 0].min()))
-        print_row(
-            name,
-            *gaps,
-            f"{ratios[-1][0]:.1f}",
-            f"{peer[1] / runs[:, 1].max():.1f}",
-            f"{ratios[-1][1]:.1f}",
-        )
-    fit, predict = np.exp(np.log(ratios).mean(axis=0))
-    print_row("geometric mean", "", "", f"{fit:.1f}", "", f"{predict:.1f}")
-
-    if "equal" in options.only:
-        print_header("Task", "Equals the peer", "Points", "Accuracy", "Fit, s", "Peer's fit, s")
-        for name, peer in peers.items():
-            default = ours[name].mean(axis=0)
-            least = 0 if default[0] >= peer[0] - 0.05 else 1.1 * default[4]
-            for size in [size for size in MATCHING_SIZES if size > least] or MATCHING_SIZES[-1:]:
-                result = isolated(name, "corelet", options.data, n_core=size)
-                if result[0] >= peer[0]:
-                    break
-            print_row(
-                name,
-                "yes" if result[0] >= peer[0] else "no",
-                f"{result[4]:,}",
-                f"{result[0]:.2f}",
-                f"{result[1]:.2f}",
-                f"{peer[1]:.2f}",
-            )
+    print_header("Points over the peer; times its fit speed", *options.tasks, "Geometric mean")
+    peer = np.array(results.pop(PEER))
+    for method, own in results.items():
+        gaps, ratios = np.array(own)[:, 0] - peer[:, 0], peer[:, 1] / np.array(own)[:, 1]
+        cells = (f"{gap:+.2f}; {ratio:.1f}×" for gap, ratio in zip(gaps, ratios, strict=True))
+        print_row(method, *cells, f"{np.exp(np.log(ratios).mean()):.1f}×")
 
 
 if __name__ == "__main__":

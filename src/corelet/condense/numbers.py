@@ -23,7 +23,7 @@ from corelet.solvers.adam import Adam
 _BATCH, _MAX_STEPS, _LEAST_STEPS, _EFFORT = 512, 1500, 40, 4e11
 # For each run, its step as a share of the rows' spread, and how hard it holds the targets near
 # what they predict. Held targets suit other learners too.
-_RUNS = {"learned": (0.02, 0.3), "learned_bold": (0.03, 0.0)}
+_RUNS = {"learned": (0.02, 0.3), "learned_bold": (0.03, 0.01)}
 
 
 def choose_number_rows(pool: Block, goal: Goal) -> Outcome:
