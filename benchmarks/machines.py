@@ -38,10 +38,13 @@ def regression(options):
     for name in ("california", "protein", "kin40k", "diamonds", "elevators"):
         X, X_test, y, y_test = encoded_split(name, options.data, 0)
         CoresetSVR(C=10, split="cells").fit(X[:6000], y[:6000])  # Loads the compiled code.
-        CoresetSVR(C=10, n_core=32).fit(X[:6000], y[:6000])
         runs = []
         for seed in range(options.seeds):
-            model, seconds = timed(CoresetSVR(C=10, split="auto", random_state=seed).fit, X, y)
+            model, seconds = timed(
+                CoresetSVR(C=10, loss="epsilon_insensitive", split="cells", random_state=seed).fit,
+                X,
+                y,
+            )
             runs.append((model.score(X_test, y_test), seconds, len(model.core_points_)))
         peer, seconds = timed(SVR(C=10, cache_size=4000).fit, X, y)
         figures = *np.mean(runs, axis=0), peer.score(X_test, y_test), seconds, len(peer.support_)

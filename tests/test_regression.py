@@ -66,7 +66,7 @@ def test_it_is_a_scikit_learn_estimator():
     [{"split": "cells"}, {"n_core": 20, "refine": True}, {"solver": "csvrg", "n_core": 150}],
 )
 def test_every_way_to_fit_learns_the_wave(settings, monkeypatch, tmp_path):
-    monkeypatch.setattr(policy, "CELL_ROWS", 150)
+    monkeypatch.setattr(policy, "NUMBER_CELL_ROWS", 150)
     model = CoresetSVR(gamma=1.0, random_state=0, **settings).fit(*wave(600))
     corelet.save(model, tmp_path / "m")
     assert corelet.load(tmp_path / "m").score(*wave(500, 1)) > 0.85

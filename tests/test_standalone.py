@@ -52,6 +52,7 @@ def fitted(request):
     y = y if n_classes else 100 * np.sin(X[:, 0]) + X[:, 1]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(policy, "CELL_ROWS", 100)
+        patch.setattr(policy, "NUMBER_CELL_ROWS", 100)
         return model.set_params(random_state=0).fit(X[:400], y[:400]), X[400:]
 
 

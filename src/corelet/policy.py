@@ -64,6 +64,8 @@ PART_TOL, PART_SWEEPS = 0.03, 5
 CELL_ROWS = 700
 # A cell learns from this many times its own rows, so that its border has neighbours.
 CELL_WIDENING = 1.2
+# A number is missed most at a border, so these cells are larger and overlap more.
+NUMBER_CELL_ROWS, NUMBER_WIDENING = 1000, 3.0
 # Where classes are many and small, most lie on a border, so cells overlap much more.
 MANY_CLASSES_WIDENING = 3.5
 # Past this many rows a cell is cheaper on a core set.
@@ -92,7 +94,7 @@ AUTO_DEVIATIONS, AUTO_LEAST_GAIN = 1.0, 0.003
 # Under a user's scorer, whose noise is unknown, it must gain this share of the score.
 AUTO_LEAST_MERIT = 0.001
 # A map is learned with so many points, this rank at most, and for so many steps or epochs.
-MAP_POINTS, MAP_RANK, MAP_STEPS, MAP_EPOCHS = 128, 48, 2500, 100
+MAP_POINTS, MAP_RANK, MAP_STEPS, MAP_EPOCHS = 128, 48, 2000, 100
 # Under a size limit it may have more points and less rank, beside the archive's own bytes.
 MAX_MAP_POINTS, SMALL_MAP_RANK, MAP_OVERHEAD_BYTES = 768, 24, 1700
 # Ridge costs the cube of a cell's rows, and gains from neighbours more than a hinge does.

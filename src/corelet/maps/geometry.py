@@ -37,6 +37,8 @@ class Recipe:
     n_free_knots: int = 0
     batch: int = 256
     rate: float = 1.0
+    # The first gamma times the rows' variance. From a much wider kernel, descent finds no detail.
+    narrowness: float = 1.5
     # Noise on the inputs of wide rows, as a share of their spread, which keeps the matrix smooth.
     noise: float = 0.0
 
@@ -107,7 +109,7 @@ class Learner:
             centred = inputs - inputs.mean(axis=0)
             linear = np.linalg.eigh(centred.T @ centred)[1][:, -recipe.rank :]
         mapped = inputs @ linear
-        self.kernel = Kernel("matern", 0.25 / (float(mapped.var(axis=0).sum()) or 1.0))
+        self.kernel = Kernel("matern", recipe.narrowness / (float(mapped.var(axis=0).sum()) or 1.0))
         self._anchors = drawn[_spread_rows(mapped, rows.stratum[drawn], recipe.n_points)]
         if n_free:  # The free curves start as one sum, in a direction of its own.
             linear = np.pad(linear, ((0, n_free), (0, 1)))
@@ -226,5 +228,6 @@ def learn_geometry(
 def _step_lengths(rank: int, n_heads: int) -> list[float]:
     """How far each row of each kind of parameter moves in a step."""
     lengths = {"steps": 0.03, "free": 0.02, "scales": 0.02, "bias": 0.03}
-    lengths |= {"linear": 0.01 * rank**0.5, "offsets": 0.03 * rank**0.5, "coef": 0.1 * n_heads**0.5}
+    lengths |= {"linear": 0.003 * rank**0.5, "offsets": 0.018 * rank**0.5}
+    lengths["coef"] = 0.1 * n_heads**0.6
     return [lengths[name] for name in Parameters._fields]

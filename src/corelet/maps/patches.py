@@ -9,7 +9,7 @@ from corelet._types import Array, Matrix
 from corelet.model.maps import Patches
 from corelet.rows import block_slices, dense, parallel_map
 
-_SIDE, _GRID, _N_PATCHES, _N_AXES = 5, 6, 32, 192
+_SIDE, _GRID, _N_PATCHES, _N_AXES = 5, 6, 64, 256
 _SAMPLED_PATCHES, _SAMPLED_PICTURES, _KMEANS_ROUNDS = 40_000, 5000, 10
 # Whitening leaves directions alone that have under this share of the mean variance.
 _FLOOR = 0.1

@@ -51,9 +51,10 @@ def read_model(fields: Fields) -> Model:
 
 
 def machine_bytes(machine: Machine) -> int:
-    """About what a machine adds to a model file, before compression."""
+    """About what a machine adds to a model file. Floats compress a little, and positions well."""
     arrays = (value for value in _machine_fields(machine).values() if isinstance(value, np.ndarray))
-    return sum(array.nbytes + _MEMBER_BYTES for array in arrays)
+    sizes = (0.94 * a.nbytes if a.dtype.kind == "f" else 1.5 * a.size for a in arrays)
+    return int(sum(size + _MEMBER_BYTES for size in sizes))
 
 
 def _nested(prefix: str, fields: Fields) -> Fields:

@@ -22,9 +22,7 @@ def plain_columns(frame: Any, encoding: TableEncoding) -> dict[str, Array] | Non
         or not 0 < len(frame) <= _FEW_ROWS
     ):
         return None
-    cells = (
-        frame.to_numpy(object, na_value=None).T if is_pandas else zip(*frame.rows(), strict=True)
-    )
+    cells = _pandas_cells(frame) if is_pandas else zip(*frame.rows(), strict=True)
     by_name = dict(zip(frame.columns, cells, strict=True))
     if len(by_name) < len(frame.columns):
         return None
@@ -35,6 +33,13 @@ def plain_columns(frame: Any, encoding: TableEncoding) -> dict[str, Array] | Non
             return None
         table[column.name] = values
     return table
+
+
+def _pandas_cells(frame: Any) -> Any:
+    """Each column's cells as objects, with None for a gap."""
+    if len(frame) == 1 and (row := frame.iloc[0]).dtype == object:  # Far quicker for categories.
+        return row.to_numpy(object, na_value=None)[:, None]
+    return frame.to_numpy(object, na_value=None).T
 
 
 def _values(kind: str, cells: Any) -> Array | None:

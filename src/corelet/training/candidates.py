@@ -237,7 +237,7 @@ def _recipes(rows: Block, task: Supervised, room: float) -> dict[str, Recipe]:
     )
     recipes = {"smooth map": smooth, "stepped map": replace(smooth, n_free_knots=64)}
     if width >= policy.WIDE:
-        recipes = {"low-rank map": replace(smooth, n_knots=0, rank=32, noise=0.5, rate=1.0)}
+        recipes = {"low-rank map": replace(smooth, n_knots=0, rank=32, noise=0.5, rate=3.0)}
     if room < np.inf:  # With no cells to turn to, a second recipe spends all the room on points.
         first = next(iter(recipes.values()))
         most = int(np.clip(n_rows // 25, first.n_points, policy.MAX_MAP_POINTS))

@@ -10,6 +10,7 @@ from corelet._types import Array, Matrix
 from corelet.cover.kmeans import lloyd
 from corelet.kernels import Basis, Kernel, as_points
 from corelet.model import Cells, Expansion
+from corelet.problem import Problem
 from corelet.rows import Block, Dataset, block_slices, parallel_map, seeds
 from corelet.training.parts import (
     Part,
@@ -82,11 +83,17 @@ def _memberships(block: Block, ruler: Basis, reach: Array) -> tuple[Array, Array
     return block.index[rows], cells
 
 
+def cell_size(problem: Problem) -> tuple[int, float]:
+    """A cell's own rows, and how many times as many it learns from."""
+    if problem.loss.on_residual:
+        return policy.NUMBER_CELL_ROWS, policy.NUMBER_WIDENING
+    is_many = problem.task.n_heads > policy.MAX_PAIRED_CLASSES
+    return policy.CELL_ROWS, policy.MANY_CLASSES_WIDENING if is_many else policy.CELL_WIDENING
+
+
 def train_cells(data: Dataset, settings: Settings, cells: Partition | None = None) -> Trained:
     """Fit every cell: exactly, or on a core set where that is asked for or cheaper."""
-    is_many = settings.problem.task.n_heads > policy.MAX_PAIRED_CLASSES
-    widening = policy.MANY_CLASSES_WIDENING if is_many else policy.CELL_WIDENING
-    cells = cells or partition(data, settings, policy.CELL_ROWS, widening)
+    cells = cells or partition(data, settings, *cell_size(settings.problem))
     dtype = settings.precision(data)
     make = partial(_fit_cell, settings=for_parts(data, settings), dtype=dtype)
     machine, parts = fit_cells(data, settings, cells, make, dtype.name)

@@ -13,7 +13,7 @@ from corelet.model import Cells, Expansion, Machine
 from corelet.problem.tasks import Classification, Task
 from corelet.rows import Block, Dataset
 from corelet.rows.block import random_part, uniform
-from corelet.training.cells import Partition, partition, train_cells
+from corelet.training.cells import Partition, cell_size, partition, train_cells
 from corelet.training.pairs import train_pairs
 from corelet.training.parts import most_exact_rows, solve_exactly
 from corelet.training.settings import Settings, is_exact, portable
@@ -26,7 +26,7 @@ def train(data: Dataset, settings: Settings, start: Machine | None = None) -> Tr
     if settings.split == "pairs":
         return train_pairs(data, settings)
     # One cell is the unsplit machine.
-    if settings.split == "cells" and round(data.n_rows / policy.CELL_ROWS) > 1:
+    if settings.split == "cells" and round(data.n_rows / cell_size(settings.problem)[0]) > 1:
         return train_cells(data, settings)
     if settings.split == "auto" and settings.grows_freely and not is_exact(data, settings):
         return _train_as_suits(data, settings)
@@ -34,12 +34,11 @@ def train(data: Dataset, settings: Settings, start: Machine | None = None) -> Tr
 
 
 def _train_unsplit(data: Dataset, settings: Settings, start: Expansion | None) -> Trained:
-    """Grow a core set. Once it would be an eighth of the rows, the exact machine is quicker."""
-    can_be_exact = data.n_rows <= most_exact_rows(settings, settings.precision(data))
+    """Grow a core set. Once it would be a large share of the rows, the exact machine is quicker."""
     if (
         start is None
         and settings.grows_freely
-        and can_be_exact
+        and _exact_is_quick(data, settings)
         and settings.device is None
         and not is_exact(data, settings)
     ):
@@ -55,6 +54,12 @@ def _train_unsplit(data: Dataset, settings: Settings, start: Expansion | None) -
         if exact.converged:
             return replace(exact, stages=small.stages)
     return train_whole(data, settings, start)
+
+
+def _exact_is_quick(data: Dataset, settings: Settings) -> bool:
+    """It is not for numbers, where most rows support it."""
+    fits = data.n_rows <= most_exact_rows(settings, settings.precision(data))
+    return fits and not settings.problem.loss.on_residual
 
 
 def train_on_gram(rows: Block, settings: Settings, dtype: np.dtype) -> Trained:
@@ -79,8 +84,8 @@ def _train_as_suits(data: Dataset, settings: Settings) -> Trained:
         return small
     if is_wide and can_pair:
         return replace(train_pairs(data, settings, small.expansion), stages=small.stages)
-    if data.n_rows > most_exact_rows(settings, settings.precision(data)):
-        cells = partition(data, settings, policy.CELL_ROWS, policy.CELL_WIDENING)
+    if not _exact_is_quick(data, settings):
+        cells = partition(data, settings, *cell_size(settings.problem))
         if _cells_do_better(data, settings, cells, small):
             return replace(train_cells(data, settings, cells), stages=small.stages)
     return _train_unsplit(data, settings, None)
@@ -109,7 +114,9 @@ def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small:
     gain, weight = data.rows.derive(
         partial(random_part, share=share, seed=settings.seed, held=True)
     ).sum(compare)
-    return bool(gain > policy.NEXT_GAIN * small.stages[-1].gain * weight)
+    # Numbers' cells overlap so much that they come near the exact machine.
+    bar = 0 if settings.problem.loss.on_residual else policy.NEXT_GAIN * small.stages[-1].gain
+    return bool(gain > bar * weight)
 
 
 def _gains(
