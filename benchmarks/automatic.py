@@ -112,7 +112,10 @@ def mean_of_splits(name, method, options):
     """NaN throughout if a fit passes the time limit."""
     limit, runs = {"CatBoost": options.limit, "xRFM": options.xrfm_limit}.get(method), []
     for seed in range(options.seeds):
-        if (run := isolated(measure, name, method, options.data, seed, limit=limit)) is None:
+        job = name, method, options.data, seed
+        if (
+            run := isolated(measure, *job, limit=limit) if limit else list(measure(*job))[-1]
+        ) is None:
             return np.full(len(MEASURES), np.nan)
         runs.append(run)
     return np.mean(runs, axis=0)
@@ -243,7 +246,7 @@ if __name__ == "__main__":
     parser = arguments(__doc__, PARTS)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--limit", type=int, default=60, help="seconds allowed to CatBoost")
-    parser.add_argument("--xrfm-limit", type=int, default=20, help="seconds allowed to xRFM")
+    parser.add_argument("--xrfm-limit", type=int, default=15, help="seconds allowed to xRFM")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print_machine()

@@ -78,7 +78,7 @@ def show(name, method, result, limit):
 def main():
     parser = arguments(__doc__, ("peer", "others"))
     parser.add_argument("--tasks", nargs="+", choices=FIVE, default=FIVE)
-    parser.add_argument("--limit", type=int, default=20, help="seconds allowed to the other fits")
+    parser.add_argument("--limit", type=int, default=15, help="seconds allowed to the other fits")
     options = parser.parse_args()
     print_machine()
     print_header(

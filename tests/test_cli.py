@@ -258,10 +258,9 @@ def test_help_imports_nothing_heavy():
 
 def test_demo(cli):
     rows = {line.split("  ")[0]: line.split() for line in cli("demo").out.splitlines()}
-    assert (
-        float(rows["Condenser, 5 per class"][-1][:-1])
-        > float(rows["random, 5 per class"][-1][:-1]) + 5
-    )
+    summary, random = rows["Condenser(size=300, summary=True)"], rows["300 random rows"]
+    assert float(summary[-1]) > float(random[-1])
+    assert float(rows['CoresetClassifier(max_size="8kB")'][2]) > float(rows["SVC"][2]) - 0.005
 
 
 def test_another_dialect_does_not_inherit_the_decimal_mark(cli, customers):

@@ -118,3 +118,17 @@ def test_held_out_rows_are_honest_where_rows_repeat(cli, flag):
     command = "train visits.csv --label label -C 100 -o m.corelet --json"
     assert cli(command).json()["accuracy"] > 0.95
     assert cli(f"{command} {flag}").json()["accuracy"] < 0.75
+
+
+@pytest.mark.parametrize("scoring", ["f1", "neg_log_loss", "roc_auc"])
+def test_a_search_scores_by_the_scorer_that_it_chose_by(scoring):
+    table, y = offers(400)
+    X = TableEncoder().fit_transform(table)
+    y = np.where(table.channel == "mail", "maybe", y) if scoring == "roc_auc" else y
+    search = CoresetSearchCV(CoresetSVC(random_state=0), {"C": [1, 10]}, scoring=scoring).fit(X, y)
+    if scoring == "f1":
+        assert search.score(X, y) == pytest.approx(
+            metrics.f1_score(y, search.predict(X), pos_label="yes")
+        )
+    else:
+        assert search.score(X, y) > search.best_score_

@@ -31,7 +31,7 @@ LAYERS = [
     {"model"},
     {"_atomic", "_compat", "_compile", "_progress", "_types", "limits", "policy"},
 ]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_imports_point_down():

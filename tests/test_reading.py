@@ -6,6 +6,7 @@ import io
 import lzma
 import re
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -357,3 +358,11 @@ def test_the_first_accent_may_come_late_and_straddle_a_sample(tmp_path, monkeypa
     for size in range(760, 784, 4):
         monkeypatch.setattr("corelet.io.readers.streams.HEAD_BYTES", size)
         assert "Köln é" in read(tmp_path, text.encode(encoding))[1].input_format.labels.levels
+
+
+def test_utf8_with_few_letters_and_typographic_signs_is_utf8(cli):
+    lines = [f'{at};"blue-collar";"no";−{at % 7}.8;−46.{at % 9};"{at % 2}"' for at in range(300)]
+    Path("signs.csv").write_text("\n".join(["age;job;loan;rate;index;y", *lines]), encoding="utf-8")
+    cli("train signs.csv --label y -o m.corelet")
+    kinds = {c["name"]: c["kind"] for c in cli("inspect m.corelet --json").json()["columns"]}
+    assert kinds["rate"] == kinds["index"] == "number"

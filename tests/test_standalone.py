@@ -167,3 +167,20 @@ def test_the_message_names_the_format(cli):
     cli("train data.npz -o m.corelet")
     for arguments, name in (("m.c", "C99"), ("m.py", "Python"), ("n.c --format libsvm", "LIBSVM")):
         assert name in cli(f"export m.corelet -o {arguments}").out
+
+
+def test_the_module_reads_decimal_commas_and_unnamed_columns(cli, tmp_path):
+    X, y = blobs(200)
+    table = pd.DataFrame(
+        {
+            "a": [f"{40 + a:.3f}" for a in X[:, 0]],
+            "b": [f"{b:.2f}".replace(".", ",") for b in X[:, 1]],
+        }
+    )
+    table.assign(y=y).to_csv("data.csv", sep=";", index=False)
+    cli("train data.csv --decimal , --proba -o m.corelet")
+    model = corelet.load("m.corelet")
+    assert_agrees(model, table, *python_answers(model, table.to_dict("list"), tmp_path))
+    X[::7, 0] = np.nan
+    model = CoresetClassifier(random_state=0).fit(X, y)
+    assert_agrees(model, X, *python_answers(model, X, tmp_path))

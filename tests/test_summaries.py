@@ -173,3 +173,10 @@ def test_the_command_line_condenses_numbers_and_unlabelled_rows(cli, customers, 
         assert list(pd.read_csv("out.csv")) == [*customers, *extra]
     else:
         assert list(np.load("out.npz")) == ["X", *(extra or ["y"])]
+
+
+def test_made_up_rows_keep_the_gaps_that_tell_classes_apart():
+    X, y = noisy(400)
+    table = pd.DataFrame(X).add_prefix("x").assign(x4=np.where(y, np.nan, X[:, 4]))
+    rows, labels = Condenser(3, target="knn", random_state=0).fit_resample(table, y)
+    np.testing.assert_array_equal(rows.x4.isna(), labels == 1)

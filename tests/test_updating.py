@@ -11,6 +11,7 @@ from corelet import CoresetClassifier, CoresetODM, CoresetRegressor, CoresetSVC,
 @pytest.mark.parametrize("kind", [CoresetSVC, CoresetODM, CoresetSVR, CoresetRegressor])
 def test_sorted_batches_forget_nothing_and_keep_few_rows(kind, monkeypatch, tmp_path):
     monkeypatch.setattr(policy, "KEPT_ROWS", 300)
+    monkeypatch.setattr(policy, "KEPT_PER_CLASS", 100)
     X, y = blobs(2000, n_classes=3)
     y = np.sin(X[:, 0]) + X[:, 1] if kind in (CoresetSVR, CoresetRegressor) else y
     model, order = kind(random_state=0), np.argsort(X[:1500, 0])
@@ -55,3 +56,24 @@ def test_update_from_the_command_line(cli, customers):
 
     cli("train customers.csv --label income --updatable -o m.corelet")
     assert cli("update m.corelet later.csv -o m.corelet --json").json()["kept_rows"] == 440
+
+
+def test_an_update_keeps_its_intervals_and_its_weights(cli, customers):
+    customers.assign(w=1000).to_csv("first.csv", index=False)
+    customers.assign(w=1e6, income=customers.income + 5000).to_csv("later.csv", index=False)
+    cli("train first.csv --label income --weight w --updatable -o m.corelet")
+    cli("update m.corelet later.csv -o m.corelet")
+    cli("predict m.corelet later.csv --interval 0.5 -o out.csv")
+    assert pd.read_csv("out.csv").prediction.mean() > customers.income.mean() + 3000
+
+
+def test_later_batches_may_have_gaps_and_late_columns_are_named():
+    X, y = blobs(120)
+    model = CoresetClassifier(random_state=0).partial_fit(X[:60], y[:60])
+    model.partial_fit(np.where(X > 2, np.nan, X)[60:], y[60:])
+    assert len(model.kept_rows_.y) == 120
+    table, model = pd.DataFrame(X).add_prefix("x"), CoresetClassifier(random_state=0)
+    with pytest.warns(UserWarning, match="empty"):
+        model.partial_fit(table[:60].assign(x0=np.nan), y[:60])
+    with pytest.warns(UserWarning, match="first batch left out 'x0'"):
+        model.partial_fit(table[60:], y[60:])

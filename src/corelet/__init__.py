@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from corelet.experiments.additive import AdditiveModel
     from corelet.exports import export
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AdditiveModel",
     "Condenser",

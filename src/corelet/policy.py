@@ -117,6 +117,8 @@ SPARSE_FEATURES = 1000
 CLIMB, CLIMB_PATIENCE = 0.01, 10
 # A model is better than a guess if it leads by this many standard errors.
 GUESS_DEVIATIONS = 2
+# On no more held-out rows than this, even a good model may not show that.
+LEAST_JUDGED_ROWS = 30
 # A core set at its limit is still gaining if its last judged doubling gained this much.
 STILL_GAINING = 0.01
 # So many rows tell a model from a guess, at a few percent of a fit's time.
@@ -141,9 +143,9 @@ INTERVAL_SHARE, INTERVAL_ROWS = 0.2, 2000
 
 # Updating ---------------------------------------------------------------------------------------
 
-# A model that can be updated keeps this many rows. One that is far behind the boundary has this
-# share of a hard row's chance.
-KEPT_ROWS, EASY_SHARE = 8000, 0.05
+# A model that can be updated keeps this many rows, or so many for each class. One that is far
+# behind the boundary has this share of a hard row's chance.
+KEPT_ROWS, KEPT_PER_CLASS, EASY_SHARE = 8000, 400, 0.05
 
 # Condensing -------------------------------------------------------------------------------------
 
@@ -157,6 +159,11 @@ DEFAULT_SIZE = 500
 PLENTY_ROWS, PLENTY_SHARE = 1000, 0.1
 # Boosting is the teacher up to this many features times classes. A contest's sees so many rows.
 BOOSTED_WIDTH, TAUGHT_ROWS = 600, 30_000
+# Under a time limit: the shares of it after which no teacher, no learning and no further round of
+# a summary is begun.
+TEACHING_TIME, LEARNING_TIME, SUMMARY_TIME = 0.3, 0.5, 0.7
+# A student of fewer rows than this can show nothing.
+LEAST_STUDENT_ROWS = 100
 # A summary is drawn in so many rounds. Four close two thirds of boosting's gap, and one a half.
 SUMMARY_ROUNDS = 4
 # What a row claims though the teacher is sure of it, or as a share though the student knows it.

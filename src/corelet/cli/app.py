@@ -253,7 +253,7 @@ def reproduce(
 
 @app.command()
 def demo() -> None:
-    """Train on and condense scikit-learn's digits, beside SVC and random rows."""
+    """Turn a made-up raw table into a small model and a small table, beside boosting."""
     from corelet.cli import showcase
 
     showcase.demo()

@@ -83,8 +83,8 @@ def condenser_for(flags: Budget) -> Condenser:
         raise ValueError("--method matching makes one synthetic row per class.")
     if flags.method == "matching" and (flags.summary or flags.task not in (None, "classification")):
         raise ValueError("--method matching makes one row per class, and no summary.")
-    if flags.per_class and flags.task not in (None, "classification"):
-        raise ValueError("--per-class needs classes. Give --size.")
+    if flags.per_class and (flags.summary or flags.task not in (None, "classification")):
+        raise ValueError("Summaries, numbers and unlabelled rows take --size, not --per-class.")
     names = ("size", "real_only", "clip", "summary", "scoring", "max_time")
     settings = {name: getattr(flags, name) for name in names}
     return Condenser(flags.per_class or 10, flags.target, weighted=flags.weights, **settings)

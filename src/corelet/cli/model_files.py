@@ -32,11 +32,9 @@ def _class_facts(model: EncodedModel) -> dict[str, Any]:
 
 def _candidates(history: dict[str, Any]) -> list[tuple[str, str]]:
     """What an automatic model tried, and what it took."""
-    facts = zip(
-        *(history[key] for key in ("candidate", "n_core", "accuracy", "weight")), strict=True
-    )
+    facts = zip(*(history[key] for key in ("candidate", "n_core", "merit", "weight")), strict=True)
     return [
-        ("Chosen" if weight else "Tried", f"{name}; {n_core:,} points; scored {score:.4f}")
+        ("Chosen" if weight else "Tried", f"{name}; {n_core:,} points; merit {score:.4f}")
         for name, n_core, score, weight in facts
     ]
 

@@ -27,11 +27,11 @@ def _show(results: Results, folder: Path | None) -> None:
 
 
 def demo() -> None:
-    """Both jobs on the digits."""
-    from corelet.experiments import digits
+    """Both jobs on a made-up table."""
+    from corelet.experiments import demo as story
 
     with progress_bar(sys.stderr.isatty()):
-        results = list(digits.run())
+        results = list(story.run())
     _show(results, None)
 
 

@@ -89,11 +89,11 @@ def _make_candidates(
         entries |= {
             f"random_{draw + 2}": picked(maker.random(draw + 1)) for draw in range(_EXTRA_DRAWS)
         }
-    if suits_boosting(real) and not is_plenty and goal.clock.spent() < 0.3:
+    if suits_boosting(real) and not is_plenty and goal.clock.spent() < policy.TEACHING_TIME:
         goal.progress("Fitting a teacher", 0, None)
         entries["teacher"] = _taught(maker, entries["random"], movable, goal)
     can_learn = not (goal.real_only or is_plenty) and np.prod(centres.shape) <= _MAX_ENTRIES
-    if can_learn and goal.clock.spent() < 0.5:
+    if can_learn and goal.clock.spent() < policy.LEARNING_TIME:
         centres, data = dense(centres), Dataset.scan(split(real), goal.classes)
         # Its sums hold every centre once for each class and step.
         if 400 * centres.size * len(goal.classes) <= goal.memory:

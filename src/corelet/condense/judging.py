@@ -3,7 +3,6 @@
 from itertools import product
 from typing import Any
 
-import numpy as np
 from sklearn.metrics import get_scorer
 
 from corelet.condense.goal import Goal
@@ -21,6 +20,7 @@ def score_candidates(
     classes = None if by_number else goal.classes
 
     def score(trial: tuple[str, str]) -> float | None:
+        """None if the time is up, or if the scorer needs probabilities that the learner lacks."""
         if trial[0] != names[0] and goal.clock.spent() > 1:
             return None
         learner, rows = learners[trial[1]], entries[trial[0]]
@@ -32,16 +32,14 @@ def score_candidates(
         try:
             return fitted.score(get_scorer(goal.scoring or "r2"), held)
         except AttributeError as error:
-            if "response_method" not in str(error) and "predict_proba" not in str(error):
+            if "predict_proba" not in str(error):
                 raise
-            return np.nan
+            return None
 
     trials = list(product(names, learners))
-    scores = dict(zip(trials, parallel_map(score, trials), strict=True))
-    able = [name for name in learners if scores[names[0], name] is not np.nan]
-    if not able:
-        raise ValueError(
-            f"`scoring` needs probabilities, which {next(iter(learners))} does not give."
-        )
-    judged = {entry: {name: scores[entry, name] for name in able} for entry in entries}
-    return {entry: own for entry, own in judged.items() if None not in own.values()}  # type: ignore[misc]
+    scores: dict[str, dict[str, float]] = {entry: {} for entry in entries}
+    for (entry, learner), found in zip(trials, parallel_map(score, trials), strict=True):
+        scores[entry] |= {} if found is None else {learner: found}
+    if not (n_able := len(scores[names[0]])):
+        raise ValueError(f"`scoring` needs probabilities, which {next(iter(learners))} lacks.")
+    return {entry: own for entry, own in scores.items() if len(own) == n_able}

@@ -41,7 +41,7 @@ def choose_number_rows(pool: Block, goal: Goal) -> Outcome:
     learners, losses = learners_for(goal.target, "regression"), {}
     if not goal.real_only:
         made = replace(medoids, index=np.full(size, -1))
-        if suits_boosting(real) and goal.clock.spent() < 0.3:
+        if suits_boosting(real) and goal.clock.spent() < policy.TEACHING_TIME:
             taught = real[np.argsort(real.uniform(goal.seed))[: policy.TAUGHT_ROWS]]
             made = entries["teacher"] = replace(made, y=boosted_answers(taught, made.X, goal.seed))
         ridge = _ridge_like(next(iter(learners.values())), real)

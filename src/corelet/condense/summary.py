@@ -54,7 +54,9 @@ def summarise(
     order = np.lexsort((answers.max(axis=1), answers.argmax(axis=1)))
     rng = np.random.default_rng(seed + seeds.SUMMARY_DRAW)
     is_drawn, chance = np.zeros(len(pool), bool), np.zeros(len(pool))
-    n_rounds = policy.SUMMARY_ROUNDS if suits_boosting(pool) and size >= 100 else 1
+    n_rounds = (
+        policy.SUMMARY_ROUNDS if suits_boosting(pool) and size >= policy.LEAST_STUDENT_ROWS else 1
+    )
     for n_left in range(n_rounds, 0, -1):
         is_last = n_left == 1 or is_hurried()
         # The last round takes a little too much, so that the rows can be trimmed to the size.
@@ -90,8 +92,10 @@ def _written(
         drawn = np.sort(drawn[np.argsort(pool[drawn].uniform(seed))[:size]])
         return replace(pool[drawn], y=answers[drawn], weight=(pool.weight / chance)[drawn])
     claims = np.where(_likely(answers) & is_drawn[:, None], answers, 0)
-    for k, own in enumerate(claims.T):  # Every class keeps its likeliest row, drawn or not.
-        own[(own if own.any() else (answers[:, k] + 1) * (pool.y == k)).argmax()] = 2
+    for k, own in enumerate(claims.T):
+        # Every class keeps its likeliest drawn row, or else the likeliest of its own.
+        likeliest = np.argmax(own if own.any() else np.where(pool.y == k, answers[:, k], -1))
+        own[likeliest] = np.inf
     rows, y = np.nonzero(claims)
     kept = np.sort(np.argsort(-claims[rows, y], kind="stable")[:size])
     rows, y = rows[kept], y[kept]

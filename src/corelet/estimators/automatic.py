@@ -30,9 +30,9 @@ from corelet.kernels.device import check_device_name, find_device
 from corelet.model import Cells, Classes, Model, Pairs, Quantities
 from corelet.model.parts import leaves
 from corelet.problem import Problem, losses
-from corelet.problem.comparing import beats_guess
-from corelet.problem.tasks import Classification, Regression
-from corelet.rows import Dataset, seeds
+from corelet.problem.comparing import mean_gain
+from corelet.problem.tasks import Classification, Regression, Supervised
+from corelet.rows import Block, Dataset, seeds
 from corelet.rows.memory import format_size, memory_budget, parse_size
 from corelet.tables.encoding import TableEncoding
 from corelet.training.automatic import Aim, Chosen, train_automatic
@@ -47,6 +47,19 @@ _CONSTRAINTS: dict[str, list[Any]] = {
 }
 # A model that is still too large is fitted again in this share of the room.
 _SHRINKING = 0.85
+
+
+def _warn_of_a_guess(held: Block, task: Supervised) -> None:
+    """``held`` has the model's scores in ``X``."""
+    usual = np.tile(task.best_constant(held.y, held.weight), (len(held), 1))
+    losses = (task.likelihood(scores, held.y)[0] for scores in (usual, held.X))
+    gain, noise = mean_gain(next(losses), next(losses), held.weight)
+    if len(held) > policy.LEAST_JUDGED_ROWS and gain <= policy.GUESS_DEVIATIONS * noise:
+        warnings.warn(
+            "On held-out rows the model is no better than always giving the commonest class, or "
+            "the mean. It needs more rows, or other columns.",
+            stacklevel=3,
+        )
 
 
 class Automatic(Updatable):
@@ -85,16 +98,7 @@ class Automatic(Updatable):
             if data.n_rows <= policy.SMALL_TABLE_ROWS:
                 data = data.merged()
             aim = replace(aim, image_shape=raw.picture_shape(self.image_shape, source))
-            held = self._fit_within_size(data, settings, aim, source).held
-            if len(held) > 30 and not beats_guess(
-                aim.task.errors(held.X, held.y)[0], held, aim.task
-            ):
-                warnings.warn(
-                    "On held-out rows the model is no better than always giving the commonest "
-                    "class, "
-                    "or the mean. For a rare class, set `threshold` to 'f1'.",
-                    stacklevel=2,
-                )
+            _warn_of_a_guess(self._fit_within_size(data, settings, aim, source).held, aim.task)
         return self
 
     def _fit_within_size(
@@ -128,7 +132,8 @@ class Automatic(Updatable):
             )
 
     def importances_for(self, expected: InputFormat) -> Array:
-        self._fitted()
+        if "importances_" not in vars(self):  # It has seen one class so far, or is not fitted.
+            return super().importances_for(expected)
         return np.asarray(self.importances_ / (self.importances_.sum() or 1))
 
     def _features(self, X: Any) -> Matrix:
@@ -146,8 +151,9 @@ class Automatic(Updatable):
             self.input_format_ = expected
             raw.describe_input(self)
         if "input_format_" not in vars(self):
-            return super()._take_batch(kept, X)
+            return super()._take_batch(kept, X) if kept is None else (kept, self._features(X))
         if kept is not None and isinstance(encoding := self.input_format_.encoding, TableEncoding):
+            raw.warn_of_late_columns(X, encoding)
             encoding, kept = with_new_levels(
                 encoding, raw.category_values(X, self.input_format_), kept
             )

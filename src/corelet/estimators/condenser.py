@@ -33,7 +33,7 @@ from corelet.estimators.base import (
     fitting,
 )
 from corelet.estimators.frames import Resampler, column_types, empty_like, rows_like
-from corelet.estimators.scoring import SCORING
+from corelet.estimators.scoring import SCORING, for_classes
 from corelet.rows import Block, Dataset, seeds, split
 from corelet.rows.memory import memory_budget
 
@@ -180,7 +180,7 @@ class Condenser(Resampler, Estimator):
                 budget=budget,
                 classes=data.strata,
                 target=self.target,
-                scoring=self.scoring,
+                scoring=for_classes(self.scoring, len(budget)),
                 domain=Domain.of(
                     data, self.clip, frame.snap if frame else data.rounding or rounding
                 ),
@@ -247,21 +247,22 @@ class Condenser(Resampler, Estimator):
             raise ValueError(
                 "A `summary` has real rows with a teacher's labels, so not `real_only`."
             )
-        if self.task != "classification" and self.per_class != 10:
-            raise ValueError("`per_class` needs classes. Give `size`.")
+        if (self.summary or self.task != "classification") and self.per_class != 10:
+            raise ValueError("Summaries, numbers and unlabelled rows take `size`, not `per_class`.")
         if has_contest:
             learners_for(self.target, self.task)
 
     def _budget(self, data: Dataset) -> Array:
         labels = data.strata.tolist()
         size = self.size
-        if size is None and (
-            self.task != "classification" or (self.summary and self.per_class == 10)
-        ):
+        if size is None and (self.summary or self.task != "classification"):
             size = max(policy.DEFAULT_SIZE, 10 * len(labels))
         if size is not None:
             if size < (n_classes := np.count_nonzero(data.counts)):
-                raise ValueError(f"size={size} cannot give each of the {n_classes} classes a row.")
+                raise ValueError(
+                    f"size={size} cannot give each of the {n_classes} classes a row. If "
+                    f"the labels are quantities, set `task` to 'regression'."
+                )
             return share_out(size, data.weights, data.counts, least=1)
         if not isinstance(self.per_class, dict):
             return np.full(len(labels), self.per_class)
@@ -291,7 +292,8 @@ def _summary(pool: Block, goal: Goal) -> Outcome:
     teacher = partial(_teach, goal=goal)
     size = int(goal.budget.sum())
     return Outcome(
-        summarise(pool, size, teacher, lambda: goal.clock.spent() > 0.7, goal.seed), "summary"
+        summarise(pool, size, teacher, lambda: goal.clock.spent() > policy.SUMMARY_TIME, goal.seed),
+        "summary",
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from corelet._compat import public
@@ -117,6 +118,13 @@ class EncodedModel(Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the estimator anew, and keep the encoding."""
         self.estimator = clone(self.estimator).fit(self.transform(X), y, sample_weight)
+        self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
+        return self
+
+    @available_if(lambda self: hasattr(self.estimator, "partial_fit"))
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Go on learning, and keep the encoding. ``corelet update`` also takes new categories."""
+        self.estimator.partial_fit(self.transform(X), y, classes, sample_weight)
         self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
         return self
 

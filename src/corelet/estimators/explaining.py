@@ -27,8 +27,8 @@ _N_POINTS, _IMPORTANCE_ROWS, _CELLS_AT_ONCE = 3, 300, 1 << 22
 class Explanation:
     """For each row, ``baseline + contributions.sum(axis=1)`` is its ``scores``.
 
-    The score is the prediction for numbers, that of the second class for two, and that of the
-    predicted class for more. The baseline is that same score of a typical row.
+    The score is the prediction of the first target for numbers, that of the second class for two,
+    and that of the predicted class for more. The baseline is that score of a typical row.
 
     Attributes
     ----------
@@ -53,7 +53,7 @@ class Explanation:
 
     def columns(self) -> dict[str, Any]:
         """As columns of a table, with the weightiest point alone."""
-        columns = {"baseline": self.baseline}
+        columns = {"score": self.scores, "baseline": self.baseline}
         columns |= {
             f"contribution_{name}": own
             for name, own in zip(self.names, self.contributions.T, strict=True)

@@ -34,6 +34,7 @@ class InputFormat:
     label: str | None = None
     has_header: bool = True
     separator: str | None = None
+    weight: str | None = None
 
     @classmethod
     def unchanged(cls, estimator: Any) -> "InputFormat":
@@ -132,6 +133,7 @@ def format_fields(given: InputFormat) -> Fields:
     if isinstance(given.encoding, TableEncoding):
         fields["encoding"] |= {"names": given.names, "label": given.label}
         fields["encoding"] |= {"has_header": given.has_header, "separator": given.separator}
+        fields["encoding"]["weight"] = given.weight
     return fields
 
 
@@ -145,4 +147,4 @@ def read_format(fields: Fields) -> InputFormat:
     if isinstance(encoding, MatrixEncoding):
         return InputFormat(encoding, labels)
     layout = tuple(own["names"]), own["label"], own["has_header"], own["separator"]
-    return InputFormat(encoding, labels, *layout)
+    return InputFormat(encoding, labels, *layout, own.get("weight"))

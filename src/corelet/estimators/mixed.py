@@ -5,6 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from corelet import policy
 from corelet._types import Array, ignore
 from corelet.estimators.table_encoder import TableEncoder
 from corelet.rows import dense
@@ -25,14 +26,18 @@ class MixedFrame:
         self._names = dict(zip(table.columns, self._frame.columns, strict=True))
         # For each column: its features, its distinct values in order, and a row that has each.
         self._columns: dict[str, tuple[slice, Array | None, Array]] = {}
+        # For a column with gaps: the feature that marks them, and a row that has one.
+        self._gaps: dict[str, tuple[int, int]] = {}
         for column, span in encoding.invertible_spans():
             own = self.features[:, span]
             if isinstance(column, Category):
                 self._columns[column.name] = span, None, own.argmax(axis=0)
                 continue
-            filled = np.flatnonzero(
-                ~np.isnan(column.read(table[column.name], encoding.dialect, ignore))
-            )
+            is_gap = np.isnan(column.read(table[column.name], encoding.dialect, ignore))
+            if is_gap.sum() >= policy.LEAST_GAPS:
+                self._gaps[column.name] = self.features.shape[1], int(is_gap.argmax())
+                self.features = np.column_stack([self.features, is_gap])
+            filled = np.flatnonzero(~is_gap)
             values, firsts = np.unique(own[filled, 0], return_index=True)
             self._columns[column.name] = span, values, filled[firsts]
 
@@ -41,13 +46,19 @@ class MixedFrame:
         span, values, rows = self._columns[name]
         if values is None:
             return np.asarray(rows[X[:, span].argmax(axis=1)])
-        return np.asarray(rows[np.searchsorted((values[1:] + values[:-1]) / 2, X[:, span.start])])
+        nearest: Array = rows[np.searchsorted((values[1:] + values[:-1]) / 2, X[:, span.start])]
+        if name in self._gaps:
+            mark, row = self._gaps[name]
+            nearest[X[:, mark] > 0.5] = row
+        return nearest
 
     def snap(self, X: Array) -> Array:
         """The features of the nearest rows that the frame could hold."""
         legal = np.empty_like(X)
         for name, (span, _, _) in self._columns.items():
             legal[:, span] = self.features[self._sources(X, name), span]
+        for mark, _ in self._gaps.values():
+            legal[:, mark] = X[:, mark] > 0.5
         return legal
 
     def rows(self, X: Array, positions: Array | None = None) -> Any:

@@ -17,7 +17,7 @@ from corelet.estimators.input_format import InputFormat
 from corelet.estimators.updating import count_categories
 from corelet.rows import Dataset
 from corelet.tables.encoding import MatrixEncoding, TableEncoding
-from corelet.tables.vocabulary import Vocabulary
+from corelet.tables.vocabulary import Vocabulary, quote_some
 
 # A Dask frame's columns are judged on about this many rows.
 _SAMPLE_ROWS = 100_000
@@ -119,6 +119,19 @@ def picture_shape(image_shape: Any, source: InputFormat) -> tuple[int, ...] | No
             f"{encoding.n_features:,} values, not {image_shape}."
         )
     return tuple(image_shape)
+
+
+def warn_of_late_columns(X: Any, encoding: TableEncoding) -> None:
+    """Name the columns that the first batch left out, and that this one would use."""
+    if not _is_frame(X) or len(X.columns) <= len(used := encoding.groups()[0]):
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The first batch has told of the rest.
+        usable = _table_format(X).encoding
+    assert isinstance(usable, TableEncoding)
+    if late := [name for name in usable.groups()[0] if name not in used]:
+        message = f"The first batch left out {quote_some(late)}, so it stays unused."
+        warnings.warn(f"{message} To use it, start again from a larger batch.", stacklevel=4)
 
 
 def category_values(X: Any, expected: InputFormat) -> dict[str, Counter[str]]:

@@ -48,13 +48,22 @@ def _apply(scoring: Any, estimator: Any, scores: Array, y: Array, weight: Array)
     weights = {} if np.ptp(weight) == 0 else {"sample_weight": weight}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Such as of a trial that never predicts some class.
-        return float(get_scorer(scoring)(estimator, scores, y, **weights))
+        try:
+            return float(get_scorer(scoring)(estimator, scores, y, **weights))
+        except ValueError as error:
+            raise ValueError(f"The scorer {scoring!r} does not suit this model: {error}") from error
+
+
+def for_classes(scoring: Any, n_classes: int) -> Any:
+    """The AUC of several classes is each one's against the rest."""
+    return "roc_auc_ovr" if scoring == "roc_auc" and n_classes > 2 else scoring
 
 
 def _score_classes(scoring: Any, output: Classes, held: Block) -> float:
     # Scorers such as "f1" take 1 for the positive label, so two classes go by their numbers.
     if isinstance(scoring, str):
         output = replace(output, labels=np.arange(len(output.labels)))
+    scoring = for_classes(scoring, len(output.labels))
     return _apply(scoring, _ScoredClasses(output), held.X, output.labels[held.y], held.weight)
 
 
@@ -96,6 +105,16 @@ def with_threshold(output: Classes, threshold: Any, held: Block | None) -> Class
         return replace(output, threshold=float(threshold))
     if held is None:
         raise ValueError("There are too few rows to tune `threshold` on. Give it as a number.")
+    if (
+        threshold in ("f1", "precision", "recall")
+        and np.average(held.y, weights=held.weight) > 2 / 3
+    ):
+        warnings.warn(
+            f"`threshold` is tuned to find {output.labels.tolist()[1]!r}, which sorts "
+            f"last but is the "
+            "common class. For the rare one, use 'f1_macro' or 'balanced_accuracy'.",
+            stacklevel=2,
+        )
     chances = np.quantile(output.probabilities(held.X)[:, 1], np.linspace(0, 1, _N_THRESHOLDS))
     tried = np.unique(np.clip([*chances, *np.linspace(0.05, 0.95, 19)], 1e-9, 1 - 1e-9))
     merits = np.array(

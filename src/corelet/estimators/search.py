@@ -133,6 +133,10 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
                     measure=measure,
                 )
             )
+            if np.isnan(projected).all():
+                raise ValueError(
+                    "`scoring` has no value on some fold. Does a class have too few rows?"
+                )
             best = int(np.nanargmax(projected))
             model = clone(self.estimator).set_params(**grid[best]).fit(X, y, sample_weight)
         self.cv_results_ = {
@@ -183,7 +187,16 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         if self.scoring is None:
             return float(self._best().score(X, y, **weights))
-        return float(get_scorer(self.scoring)(self._best(), X, y, **weights))
+        best = self._best()
+        if not (isinstance(self.scoring, str) and is_classifier(best)):
+            return float(get_scorer(self.scoring)(best, X, y, **weights))
+        # As in the search: classes go by their numbers, and scores are calibrated if need be.
+        scores, y = np.asarray(best.decision_function(X)), np.ravel(y)
+        if len(unseen := np.setdiff1d(y, best.classes_)):
+            raise ValueError(f"y has labels that training never saw: {unseen[:5].tolist()}.")
+        numbers, weight = np.searchsorted(best.classes_, y), inputs.row_weights(sample_weight, y)
+        rows = Block.of_classes(X, numbers, weight, np.arange(len(y)))
+        return class_measure(self.scoring, best.classes_)(scores.reshape(len(y), -1), rows)
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> Any:

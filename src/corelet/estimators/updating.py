@@ -12,11 +12,13 @@ from scipy import sparse
 from corelet import limits, policy
 from corelet._types import Array, Matrix
 from corelet.estimators.inputs import score_rows
-from corelet.model import Classes, Expansion, Kernel, Model
+from corelet.model import Classes, Expansion, Kernel, Mapped, Model
+from corelet.model.maps import CurvedMap
 from corelet.model.schema import Fields, matrix_fields, read_matrix, require
 from corelet.problem.tasks import lead
 from corelet.rows import Block, Dataset, Rows, join, seeds, split
 from corelet.rows.block import capped_chances
+from corelet.rows.memory import memory_budget
 from corelet.tables.columns import Category
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.vocabulary import key_of
@@ -71,10 +73,15 @@ def _difficulty(block: Block, model: Model) -> Array:
 
 
 def keep_rows(data: Dataset, model: Model, seed: int) -> KeptRows:
-    """About ``KEPT_ROWS`` of the rows, the hard ones likelier, and weighted to stand for all."""
-    pool = data.sample(policy.PILOT_ROWS, 1e9, seed + seeds.PILOT).rows.collect()
-    if len(pool) > policy.KEPT_ROWS:
-        chances = capped_chances(pool.weight * _difficulty(pool, model), policy.KEPT_ROWS)
+    """A bounded number of the rows, the hard ones likelier, and weighted to stand for all."""
+    pool = data.sample(
+        policy.PILOT_ROWS, memory_budget(None) / 4, seed + seeds.PILOT
+    ).rows.collect()
+    size = max(
+        policy.KEPT_ROWS, min(policy.KEPT_PER_CLASS * len(data.strata), policy.PILOT_ROWS // 4)
+    )
+    if len(pool) > size:
+        chances = capped_chances(pool.weight * _difficulty(pool, model), size)
         # A rare class keeps some rows, however easy they are.
         chances = np.maximum(chances, 10 / np.bincount(pool.stratum)[pool.stratum])
         pool = pool.thin(chances, seed + seeds.KEPT_ROWS + int(data.weights.sum()) % 2**20)
@@ -84,6 +91,8 @@ def keep_rows(data: Dataset, model: Model, seed: int) -> KeptRows:
 def stand_ins(estimator: Any) -> KeptRows:
     """For a model that kept no rows: its core points, with its own answers."""
     model, points = estimator.model_, estimator.core_points_
+    if isinstance(model.machine, Mapped) and not isinstance(model.machine.map, CurvedMap):
+        raise ValueError("A model of text or pictures can go on only if partial_fit began it.")
     warnings.warn(
         "This model kept no rows, so its core points stand in for them, which forgets more. "
         "To keep rows, use partial_fit from the start.",

@@ -108,8 +108,13 @@ def export_python(model: EncodedModel, path: Path) -> None:
         stored, call = (encoding.offset, encoding.scale), "matrix_features(rows, *ENCODING)"
         encoded = _literal(stored)
     else:
-        columns = tuple({"name": c.name, "kind": c.kind, **c.fields()} for c in encoding.columns)
-        encoded, call = _literal(columns), "table_features(rows, ENCODING)"
+        columns = tuple(
+            {"name": c.name, "kind": c.kind, "decimal": encoding.dialect.of(c.name).decimal}
+            | c.fields()
+            for c in encoding.columns
+        )
+        order = tuple(name for name in model.input_format.names if name != model.input_format.label)
+        encoded, call = _literal((order, columns)), "table_features(rows, *ENCODING)"
     sections = [
         _OPENING,
         *map(_source, _MODULES),

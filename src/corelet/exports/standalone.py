@@ -13,7 +13,7 @@ def _text(cell: Any) -> str:
     return "" if cell is None else str(cell)
 
 
-def _number(text: str, kind: str) -> float:
+def _number(text: str, kind: str, decimal: str) -> float:
     """A number; a date as days since 1970; or a time of day as seconds."""
     if not key_of(text):
         return np.nan
@@ -22,13 +22,20 @@ def _number(text: str, kind: str) -> float:
     if kind == "time" and ":" in text:
         parts = zip(text.split(":"), (3600, 60, 1), strict=False)
         return sum(float(part) * unit for part, unit in parts)
-    return float(text)
+    return float(text.replace(".", "").replace(",", ".") if decimal == "," else text)
 
 
-def _numbers(cells: Array, name: str, kind: str) -> Array:
+def _numbers(cells: Array, name: str, kind: str, decimal: str) -> Array:
+    if cells.dtype.kind == "m":
+        return np.asarray(cells / np.timedelta64(1, "s"))
     try:
         is_plain = cells.dtype.kind in "biuf"
-        values = np.array(cells if is_plain else [_number(_text(c), kind) for c in cells], float)
+        values = np.array(
+            cells
+            if is_plain
+            else [_number(_text(c), kind, decimal if isinstance(c, str) else ".") for c in cells],
+            float,
+        )
     except ValueError as error:
         raise ValueError(
             f"Column {name!r} needs plain {kind}s, such as 1234.5, 2024-03-31 or 08:50: {error}"
@@ -41,11 +48,15 @@ def _scaled(values: Array, offset: Any, scale: Any) -> Array:
     return np.asarray(np.clip((values - offset) / scale, -bound, bound))
 
 
-def table_features(rows: Any, columns: list[dict[str, Any]]) -> Array:
-    """The features of a data frame, or of a dict of columns."""
+def table_features(rows: Any, order: list[str], columns: list[dict[str, Any]]) -> Array:
+    """The features of a data frame, or of a dict of columns. Unnamed ones are in this ``order``."""
     features: list[Array] = []
     numbers: dict[str, Array] = {}
-    names = {str(name): name for name in getattr(rows, "columns", rows)}
+    if isinstance(rows, np.ndarray):
+        rows = dict(enumerate(rows.T))
+    given = list(getattr(rows, "columns", rows))
+    is_unnamed = given == list(range(len(order)))
+    names = dict(zip(order if is_unnamed else map(str, given), given, strict=True))
     for column in columns:
         name, kind = column["name"], column["kind"]
         if (found := find_column(name, names)) is None:
@@ -58,7 +69,7 @@ def table_features(rows: Any, columns: list[dict[str, Any]]) -> Array:
         elif kind == "gap":
             features.append(np.isnan(numbers[name]))
         else:
-            values = numbers[name] = _numbers(cells, name, kind)
+            values = numbers[name] = _numbers(cells, name, kind, column["decimal"])
             filled = np.where(np.isnan(values), column["fill"], values)
             features.append(_scaled(filled, column["offset"], column["scale"]))
     return np.column_stack(features)

@@ -104,5 +104,16 @@ def boosting_figures(data: Dataset, scored: Rows, seed: int) -> dict[str, Any] |
         return np.asarray(totals + np.array([len(block), (misses == 0).sum(), misses @ misses]))
 
     n_rows, n_right, squares = scored.fold(add, np.zeros(3))
-    score = {"accuracy": n_right / n_rows} if has_classes else {"rmse": (squares / n_rows) ** 0.5}
+    score: dict[str, Any] = (
+        {"accuracy": n_right / n_rows} if has_classes else {"rmse": (squares / n_rows) ** 0.5}
+    )
+    if has_classes and len(booster.classes_) == len(data.strata) == 2:
+
+        def rank(block: Block) -> Block:
+            return block.with_rows(
+                booster.predict_proba(dense(block.X)) if len(block) else np.empty((0, 2))
+            )
+
+        ranked = scored.derive(rank).collect()
+        score["roc_auc"] = ranking_figures(ranked.X, ranked.X, ranked.y)["roc_auc"]
     return score | {"n_rows": len(rows)}

@@ -62,7 +62,9 @@ def condensing_charts(
     if means and not classes:
         key = "r2" if "r2" in means["random"] else "discrepancy"
         values = {name.replace("_", " "): own[key] for name, own in means.items()}
-        figure = named_bars(values, "R²" if key == "r2" else "Discrepancy: less is better", ".4f")
+        figure = named_bars(
+            values, "R²" if key == "r2" else "Discrepancy: less is better", "{:.4f}".format
+        )
         charts = [Chart("Side by side", figure, "All on the same scored rows.")]
     elif evaluation is not None:
         key = "accuracy" if weighted else "balanced_accuracy"

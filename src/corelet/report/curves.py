@@ -1,6 +1,6 @@
 """Figures of how well a model does, and of what it goes by."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,11 +15,11 @@ _GUIDE = {"color": "#999999", "linestyle": "--", "linewidth": 1}
 _SCATTERED_ROWS = 3000
 
 
-def named_bars(values: Mapping[str, float], measure: str, form: str) -> Figure:
-    """A bar for each name from the top down, with its value written in this format."""
+def named_bars(values: Mapping[str, float], measure: str, show: Callable[[float], str]) -> Figure:
+    """A bar for each name from the top down, with its value as ``show`` writes it."""
     with canvas() as (figure, axes):
         bars = axes.barh(range(len(values)), list(values.values()), 0.6)
-        axes.bar_label(bars, [format(value, form) for value in values.values()], padding=3)
+        axes.bar_label(bars, list(map(show, values.values())), padding=3)
         axes.set_yticks(range(len(values)), shortened(list(values)))
         axes.set(xlabel=measure, xticks=[], ylim=(len(values) - 0.4, -0.6))
         axes.margins(x=0.18)

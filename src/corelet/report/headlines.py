@@ -22,6 +22,11 @@ _SETS = {
 }
 
 
+def quantity(value: float) -> str:
+    """Five digits, or all those of a large number."""
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"
+
+
 def score_headlines(summary: dict[str, Any]) -> list[Headline]:
     """How well a model did, if there were rows to measure that on."""
     if not summary["scored_rows"]:
@@ -32,11 +37,11 @@ def score_headlines(summary: dict[str, Any]) -> list[Headline]:
             ("R²", f"{summary['r2']:.4f}", rows),
             (
                 "RMSE",
-                f"{summary['rmse']:,.5g}",
-                f"always giving the mean: {summary['baseline_rmse']:,.5g}",
+                quantity(summary["rmse"]),
+                f"always giving the mean: {quantity(summary['baseline_rmse'])}",
             ),
             *_rival_headlines(summary),
-            ("MAE", f"{summary['mae']:,.5g}", "the mean size of an error"),
+            ("MAE", quantity(summary["mae"]), "the mean size of an error"),
         ]
     if "outlier_share" in summary:
         auc = summary["roc_auc"]
@@ -51,8 +56,9 @@ def _rival_headlines(summary: dict[str, Any]) -> list[Headline]:
     if (usual := summary.get("baseline_accuracy")) is not None:
         lines.append(("Doing nothing", f"{usual:.2%}", "always giving the commonest class"))
     if boosting := summary.get("boosting"):
-        figure = f"{boosting['rmse']:,.5g}" if "rmse" in boosting else f"{boosting['accuracy']:.2%}"
+        figure = quantity(boosting["rmse"]) if "rmse" in boosting else f"{boosting['accuracy']:.2%}"
         remark = f"scikit-learn's default, fitted on {boosting['n_rows']:,} of the same rows"
+        remark = f"AUC {auc:.4f}; {remark}" if (auc := boosting.get("roc_auc")) else remark
         lines.append(("Boosting's RMSE" if "rmse" in boosting else "Boosting", figure, remark))
     return lines
 
@@ -121,6 +127,9 @@ def training_headlines(summary: dict[str, Any]) -> list[Headline]:
             f"fitted in {summary['fit_seconds']:.1f} s",
         ),
     ]
+    if summary["kept_rows"]:
+        remark = "real ones, which the file holds besides the model"
+        lines.append(("Kept rows", f"{summary['kept_rows']:,}", remark))
     if summary["split"]:
         lines.append(("Split", summary["split"], "each part has points of its own"))
     if summary["tuned"]:

@@ -140,11 +140,11 @@ def misleading_accuracy(figures: dict[str, Any]) -> str | None:
         return None
     label = min(known, key=known.__getitem__)
     remedy = "`threshold` f1" if len(figures["by_class"]) == 2 else "`class_weight`"
+    advice = f" To find more, train with {remedy}." if figures["threshold"] is None else ""
     return (
         "Accuracy misleads here: always giving the commonest class scores "
         f"{figures['baseline_accuracy']:.1%}, "
-        f"and the model finds only {worst:.0%} of the {label!r} rows. To find more, train with "
-        f"{remedy}."
+        f"and the model finds only {worst:.0%} of the {label!r} rows.{advice}"
     )
 
 

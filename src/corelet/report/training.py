@@ -10,6 +10,7 @@ from corelet.estimators.encoded import EncodedModel
 from corelet.model import Classes, Quantities
 from corelet.report import curves, figures
 from corelet.report.baselines import baseline_sample
+from corelet.report.headlines import quantity
 from corelet.report.page import Chart
 from corelet.report.scores import Tally
 from corelet.rows import Block, Dataset, dense
@@ -50,7 +51,7 @@ def _class_charts(summary: dict[str, Any], tally: Tally, output: Classes) -> Ite
             "Doing nothing": summary["baseline_accuracy"],
         }
         caption = "All on the same scored rows. Doing nothing always gives the commonest class."
-        yield Chart("Side by side", curves.named_bars(bars, "Accuracy", ".2%"), caption)
+        yield Chart("Side by side", curves.named_bars(bars, "Accuracy", "{:.2%}".format), caption)
     figure = figures.confusion_matrix(tally.totals, classes)
     yield Chart("Confusion matrix", figure, "Scored rows by true and predicted class.")
 
@@ -79,7 +80,7 @@ def _number_charts(summary: dict[str, Any], rows: Block) -> Iterator[Chart]:
             "Doing nothing": summary["baseline_rmse"],
         }
         caption = "Less is better. All on the same scored rows. Doing nothing gives the mean."
-        yield Chart("Side by side", curves.named_bars(bars, "RMSE", ",.5g"), caption)
+        yield Chart("Side by side", curves.named_bars(bars, "RMSE", quantity), caption)
     figure = curves.predicted_against_true(truth, guesses)
     yield Chart("Predicted against true", figure, "A row on the dashes was predicted exactly.")
     figure = curves.around_zero(truth - guesses, "True less predicted")
@@ -91,7 +92,7 @@ def _novelty_charts(rows: Block, is_test: bool) -> Iterator[Chart]:
     yield Chart("Scores", curves.around_zero(scores, "Score"), "Outliers lie left of the dashes.")
     bars = {f"row {rows.index[at] + 1:,}": -scores[at] for at in np.argsort(scores)[:_SHOWN_ROWS]}
     caption = f"Of the scored rows, counted from 1 in the {'test' if is_test else 'training'} file."
-    figure = curves.named_bars(bars, "Depth under the boundary", ".4g")
+    figure = curves.named_bars(bars, "Depth under the boundary", quantity)
     yield Chart("Most unusual rows", figure, caption)
 
 
@@ -101,7 +102,9 @@ def _column_charts(model: EncodedModel, encoding: TableEncoding, rows: Block) ->
     bars = {names[at]: float(shares[at]) for at in order[:_SHOWN_COLUMNS]}
     if len(bars) > 2:
         caption = "Each column's share of how far the scores move when its values are shuffled."
-        yield Chart("The columns that matter", curves.named_bars(bars, "Share", ".1%"), caption)
+        yield Chart(
+            "The columns that matter", curves.named_bars(bars, "Share", "{:.1%}".format), caption
+        )
     if encoding.keeps_sparse:
         return
     X = dense(rows.X[np.argsort(rows.uniform(0))])

@@ -53,7 +53,7 @@ def _by_condenser(data: Dataset, condenser: Condenser, total: float) -> _Result:
     X, weight, index = condenser.samples_, condenser.sample_weight_, condenser.sample_indices_
     if condenser.summary or condenser.task == "unlabelled":
         weight = weight * total / weight.sum()
-    if condenser.task == "classification":
+    if condenser.task == "classification" and condenser.labels_ is not None:
         rows = Block.of_classes(X, _class_numbers(data.strata, condenser.labels_), weight, index)
     else:
         y = np.zeros(len(index)) if condenser.labels_ is None else condenser.labels_
@@ -113,12 +113,16 @@ def condense(
     if task == "unlabelled":
         data = unlabelled_data(condenser, data, None)
     if matching:
-        result = _by_matching(workspace, data, bool(survey.weight_column), condenser.clip, held)
+        result = _by_matching(workspace, data, bool(expected.weight), condenser.clip, held)
     else:
         condenser.set_params(
             max_memory=workspace.memory, random_state=seed, n_jobs=workspace.threads
         )
         result = _by_condenser(data, condenser, split.whole.weights.sum())
+    if result.method == "summary":
+        workspace.notify(
+            "The labels are a teacher's. Fit with the weights, and score on real rows."
+        )
     condensed = restore(result.rows, split.file, weights, task)
     write_condensed(condensed, split.file, output)
     written = BatchEncoder(expected, Style("."), None).encode(condensed.batch)
@@ -174,7 +178,7 @@ def _learners_figures(
     for done, (name, block) in enumerate(sets.items()):
         workspace.progress("Scoring beside the baselines", done, len(sets))
         is_full = name == "full_data"
-        has_weights = bool(split.file.survey.weight_column) if is_full else weighted
+        has_weights = bool(split.file.survey.input_format.weight) if is_full else weighted
         size = {"n_rows": len(block), "subsampled": is_full and len(block) < data.n_rows}
         means[name] = evaluation.figures(block, weighted=has_weights)
         means[name] |= {} if name == "condensed" else size

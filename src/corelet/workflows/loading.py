@@ -76,7 +76,7 @@ def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) 
             if choices.group or choices.time:
                 keys.append(_hold_out_keys(batch, choices, dialect, workspace.seed))
             labelled = batch if len(kept) == len(y) else batch[kept]
-            weight = _weights(labelled, found.weight_column, dialect)
+            weight = _weights(labelled, expected.weight, dialect)
             for rows, X in encoder.encode(labelled):
                 yield _block(X, y[kept[rows]], weight[rows], start + kept[rows])
             start, n_kept = start + len(y), n_kept + len(kept)
@@ -187,7 +187,12 @@ def _weights(batch: Batch, column: str | None, dialect: Dialect) -> Array:
 
 
 def labelled_blocks(
-    workspace: Workspace, source: Source, expected: InputFormat, task: str, label: str | None
+    workspace: Workspace,
+    source: Source,
+    expected: InputFormat,
+    task: str,
+    label: str | None,
+    weight: str | None = None,
 ) -> Iterator[Block]:
     """A later file's labelled rows. Labels that are not expected are named, and get ``UNSEEN``."""
     encoder, targets = (
@@ -199,8 +204,14 @@ def labelled_blocks(
         named, column, batch = split_label(batch, expected, label, optional=task == "one-class")
         y, labelled = targets.read(named, column, is_test=True)
         index = start + np.arange(len(y))
+        column = (
+            find_column(weight, batch.frame.columns) if weight and batch.frame is not None else None
+        )
+        if weight and not column:
+            workspace.notify(f"The file lacks the weights in {weight!r}, so each row weighs 1.")
+        weights = _weights(batch, column, Dialect(workspace.style.otherwise(usual_style(batch))))
         for rows, X in encoder.encode(batch):
-            yield _block(X, y[rows], np.ones(X.shape[0]), index[rows])[labelled[rows]]
+            yield _block(X, y[rows], weights[rows], index[rows])[labelled[rows]]
         start, n_kept = start + len(y), n_kept + int(labelled.sum())
         workspace.progress("Reading labelled rows", start, None)
     if not n_kept:

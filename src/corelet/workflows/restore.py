@@ -93,11 +93,11 @@ def restore(rows: Block, file: TrainingFile, weighted: bool, task: str) -> Conde
     names = [
         name
         for name in expected.names
-        if name not in survey.dropped and (weighted or name != survey.weight_column)
+        if name not in survey.dropped and (weighted or name != expected.weight)
     ]
     names += [] if y is None else [label]
     if weights is not None:
-        weight = survey.weight_column or _fresh_name("weight", expected.names)
+        weight = expected.weight or _fresh_name("weight", expected.names)
         columns[weight] = pl.Series(weight, weights)
         names.append(weight)
     frame = pl.DataFrame([columns[name] for name in dict.fromkeys(names)])

@@ -62,7 +62,6 @@ class Survey:
 
     input_format: InputFormat
     task: str
-    weight_column: str | None
     dropped: tuple[str, ...]
     n_rows: int
 
@@ -101,7 +100,7 @@ def survey(batches: Iterator[Batch], choices: ColumnChoices, workspace: Workspac
     if first is None:
         raise ValueError("The file has no rows.")
     task, labels = _settle_task(task, spellings, study.label, notify)
-    return Survey(study.input_format(labels), task, study.weight, study.dropped, n_rows)
+    return Survey(study.input_format(labels), task, study.dropped, n_rows)
 
 
 def _settle_task(
@@ -171,7 +170,13 @@ class _TableStudy:
         )
         encoding = fit_encoding(sample[used], hints, notify)
         return InputFormat(
-            encoding, labels, tuple(names), self.label, first.has_header, first.separator
+            encoding,
+            labels,
+            tuple(names),
+            self.label,
+            first.has_header,
+            first.separator,
+            self.weight,
         )
 
 

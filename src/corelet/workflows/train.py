@@ -48,6 +48,11 @@ def train(
     tally = _judge(split, model)
     figures = tally.figures() if tally else dict(NO_FIGURES)
     _warn(workspace, estimator, figures)
+    if expected.weight and tally and split.scored_on != "test":
+        workspace.notify(
+            "The score counts each held-out row once, whatever its weight. For condensed rows it "
+            "says nothing: give real ones as `test`."
+        )
     boosting = None
     if extras.draw and split.scored is not None and split.file.survey.task != "one-class":
         workspace.progress("Fitting gradient boosting, to compare", 0, None)
@@ -94,6 +99,7 @@ def train(
         "reduction": data.n_rows / n_core,
         "model_bytes": output.stat().st_size if output.is_file() else file_size(model),
         "fit_seconds": seconds,
+        "kept_rows": len(estimator.kept_rows_.y) if extras.updatable else 0,
         "tuned": tuned,
         "boosting": boosting,
         "certificate": certificate,
@@ -147,13 +153,14 @@ def _judge(split: Split, model: EncodedModel) -> Tally | None:
 
 def _warn(workspace: Workspace, estimator: Any, figures: dict[str, Any]) -> None:
     is_weighted = bool(getattr(estimator, "class_weight", None))
+    has_settings = hasattr(estimator, "gamma")  # An automatic model has its own warning.
     if "by_class" in figures:
-        aims_at_accuracy = not is_weighted and figures["threshold"] is None
+        aims_at_accuracy = has_settings and not is_weighted and figures["threshold"] is None
         if aims_at_accuracy and figures["accuracy"] <= figures["baseline_accuracy"] < 1:
             workspace.notify(NO_BETTER_THAN_A_GUESS)
         if notice := misleading_accuracy(figures):
             workspace.notify(notice)
-    elif figures.get("r2", 1) <= 0:
+    elif has_settings and figures.get("r2", 1) <= 0:
         workspace.notify(NO_BETTER_THAN_A_GUESS)
     if is_weighted and hasattr(estimator, "predict_proba"):
         workspace.notify(

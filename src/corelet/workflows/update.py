@@ -10,6 +10,7 @@ import numpy as np
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.input_format import InputFormat
 from corelet.estimators.storage import file_size, save
+from corelet.estimators.svr import CoresetSVR
 from corelet.estimators.updating import KeptRows, count_categories, with_new_levels
 from corelet.io.readers import Source
 from corelet.model.parts import count_points
@@ -45,10 +46,12 @@ def update(
 
     spool, n_rows = Spool(workspace.scratch / "rows", workspace.memory / 3), 0
     spool.append(past := kept.block(kept.labels))
-    for block in labelled_blocks(workspace, source, expected, task_of(model), label):
+    for block in labelled_blocks(workspace, source, expected, task_of(model), label, before.weight):
         spool.append(replace(block, index=block.index + len(past)))
         n_rows += len(block)
     estimator.set_params(max_memory=workspace.memory)
+    if isinstance(estimator, CoresetSVR):  # The old intervals would not hold for the new model.
+        estimator.set_params(intervals=len(past) + n_rows >= 20)
     for stale in ("n_features_in_", "feature_names_in_"):
         vars(estimator).pop(stale, None)
     estimator.learn_from(replace(Dataset.scan(spool.rows(), strata), source_format=expected))

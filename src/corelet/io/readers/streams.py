@@ -72,8 +72,12 @@ def read_sample(stream: IO[bytes]) -> bytes:
 
 def detect_encoding(sample: bytes) -> str | None:
     """The sample's text encoding, or None if it is not text."""
-    best = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
-    return None if best is None else best.encoding
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1)
+    ranked = [match.encoding for match in matches]
+    # It may rank valid UTF-8 second for its symbols, such as minus signs. That is never by chance.
+    if ranked[:1] == ["cp1252"] and "utf_8" in ranked:
+        return "utf_8"
+    return ranked[0] if ranked else None
 
 
 def text_lines(path: Path, options: ReadOptions) -> Iterator[str]:
