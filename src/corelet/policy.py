@@ -59,13 +59,13 @@ MAX_GRAM_ROWS = 20_000
 EXACT_SHARE = 1 / 16
 # Parts stop at this violation of their optimality conditions, under which no accuracy moves. One
 # that needs more sweeps, of 10 steps a row, is solved on a core set.
-PART_TOL, PART_SWEEPS = 0.03, 5
+PART_TOL, NUMBER_PART_TOL, PART_SWEEPS = 0.1, 0.03, 5
 # A cell's Gram matrix stays in the processor's cache, and its cost for each row is constant.
 CELL_ROWS = 700
 # A cell learns from this many times its own rows, so that its border has neighbours.
 CELL_WIDENING = 1.2
 # A number is missed most at a border, so these cells are larger and overlap more.
-NUMBER_CELL_ROWS, NUMBER_WIDENING = 1000, 3.0
+NUMBER_CELL_ROWS, NUMBER_WIDENING = 1000, 3.3
 # Where classes are many and small, most lie on a border, so cells overlap much more.
 MANY_CLASSES_WIDENING = 3.5
 # Past this many rows a cell is cheaper on a core set.
@@ -73,11 +73,11 @@ MAX_EXACT_CELL = 6000
 # split="auto" first grows a core set this large, and then tries this many cells against it.
 TRIAL_POINTS, TRIAL_CELLS = 256, 12
 # The points of the machine that screens rows for pairs, and the margin under which it keeps them.
-SCREEN_POINTS, SCREEN_MARGIN = 256, 0.85
+SCREEN_POINTS, SCREEN_MARGIN = 256, 0.8
 # The random rows that join each pair's doubtful ones.
 PAIR_ANCHORS = 800
 # A pair is done when its next most doubtful rows would add no more than this share to its support.
-VIOLATOR_SHARE = 0.4
+VIOLATOR_SHARE = 0.8
 # Past this many classes there are too many pairs, and too many heads for a shared core set.
 MAX_PAIRED_CLASSES = 50
 # On a cluster or with a checkpoint, parts go in about this many groups.

@@ -111,13 +111,14 @@ def solve_exactly(
     X = as_points(rows.X)
     # Here a task is only a table of targets: the loss says whether they are signs.
     problem = replace(settings.problem, task=Regression(targets.shape[1]))
+    usual_tol = policy.NUMBER_PART_TOL if problem.loss.on_residual else policy.PART_TOL
     solution = solve_dual(
         Basis(settings.kernel, X, dtype).own_gram(),
         targets,
         rows.weight,
         problem,
         start,
-        tol=policy.PART_TOL if settings.tol is None else settings.tol,
+        tol=usual_tol if settings.tol is None else settings.tol,
         max_iter=min(settings.max_iter, policy.PART_SWEEPS)
         if settings.tol is None
         else settings.max_iter,

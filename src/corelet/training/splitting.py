@@ -10,6 +10,7 @@ from corelet._types import Array, Matrix
 from corelet.cover.growth import held_out_share
 from corelet.kernels import Basis, nearest_point
 from corelet.model import Cells, Expansion, Machine
+from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Classification, Task
 from corelet.rows import Block, Dataset
 from corelet.rows.block import random_part, uniform
@@ -92,7 +93,7 @@ def _train_as_suits(data: Dataset, settings: Settings) -> Trained:
 
 
 def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small: Trained) -> bool:
-    """Whether a few cells beat the small core set by as much as its next doubling would."""
+    """Whether a few cells beat the small core set by nearly as much as its next doubling would."""
     share = held_out_share(min(data.n_rows, policy.PILOT_ROWS))
     tried = np.unique(
         np.linspace(0, len(cells.members) - 1, policy.TRIAL_CELLS + 2).astype(int)[1:-1]
@@ -104,26 +105,28 @@ def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small:
     trial = train_cells(data, settings, Partition(cells.centres[tried], members)).machine
     assert isinstance(trial, Cells)
     compare = partial(
-        _gains,
+        _errors,
         trial=trial,
         centres=cells.centres,
         tried=tried,
         small=small.expansion,
         task=settings.problem.task,
     )
-    gain, weight = data.rows.derive(
-        partial(random_part, share=share, seed=settings.seed, held=True)
-    ).sum(compare)
-    # Numbers' cells overlap so much that they come near the exact machine.
-    bar = 0 if settings.problem.loss.on_residual else policy.NEXT_GAIN * small.stages[-1].gain
-    return bool(gain > bar * weight)
+    held = data.rows.derive(partial(random_part, share=share, seed=settings.seed, held=True))
+    before, after, weight = np.hstack(list(held.map(compare)))
+    if not len(weight):
+        return False
+    gain, noise = mean_gain(before, after, weight)
+    if settings.problem.loss.on_residual:  # These cells come near the exact machine.
+        return gain > 0
+    # Cells are far quicker, so they get the benefit of the doubt.
+    return gain + noise > policy.NEXT_GAIN * small.stages[-1].gain - policy.LEAST_GAIN
 
 
-def _gains(
+def _errors(
     block: Block, trial: Cells, centres: Matrix, tried: Array, small: Expansion, task: Task
-) -> tuple[float, float]:
+) -> Array:
+    """For the rows in the tried cells: the two machines' soft errors, and the weights."""
     rows = block[np.isin(nearest_point(block.X, centres)[0], tried)]
-    before, after = (
-        task.errors(machine.scores(rows.X, Basis), rows.y)[1] for machine in (small, trial)
-    )
-    return float(rows.weight @ (before - after)), float(rows.weight.sum())
+    errors = [task.errors(machine.scores(rows.X, Basis), rows.y)[1] for machine in (small, trial)]
+    return np.array([*errors, rows.weight])
