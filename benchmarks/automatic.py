@@ -145,6 +145,8 @@ def compare(results):
     is_class = np.arange(len(CLASSES + NUMBERS)) < len(CLASSES)
     for method, theirs in list(results.items())[1:]:
         done, means = ~np.isnan(theirs[:, 0]), []
+        if not done.any():
+            continue
         for own in (results["corelet"], theirs):
             scores = own[done & is_class, 0].mean(), own[done & ~is_class, 0].mean()
             means.append(

@@ -152,36 +152,27 @@ def peak_of_a_batch(model, X, y):
     return peak
 
 
-def updating(options):
-    print_header(
-        "Table",
-        "Model",
-        "One fit",
-        "Shuffled batches",
-        "Sorted batches",
-        "Batch 6, s",
-        "Batch 10, s",
-    )
-    models = {
-        "CoresetSVC": CoresetSVC(C=10, split="auto"),
-        "CoresetClassifier": CoresetClassifier(),
-    }
-    for name, (title, model) in product(
-        ["magic04", "electricity", "letter", "bank_full"], models.items()
-    ):
+def updating(options, model=None):
+    names = ("One fit", "Shuffled batches", "Sorted batches", "Batch 6, s", "Batch 10, s")
+    print_header("Table", *names)
+    for name in ("magic04", "electricity", "letter", "bank_full"):
         results = []
-        for seed in range(options.seeds if title == "CoresetSVC" else 1):
+        for seed in range(options.seeds):
             X, X_test, y, y_test = encoded_split(name, options.data, seed)
-            whole, shuffled, ordered = (
-                clone(model).set_params(random_state=seed) for _ in range(3)
-            )
+            seeded = (model or CoresetSVC(C=10, split="auto")).set_params(random_state=seed)
+            whole, shuffled, ordered = (clone(seeded) for _ in range(3))
             times = in_batches(shuffled, X, y, np.arange(len(y)))
             in_batches(ordered, X, y, np.argsort(X[:, 0], kind="stable"))
-            scores = [
-                100 * each.score(X_test, y_test) for each in (whole.fit(X, y), shuffled, ordered)
-            ]
-            results.append([*scores, times[5], times[9]])
-        print_row(name, title, *(f"{mean:.2f}" for mean in np.mean(results, axis=0)))
+            fitted = whole.fit(X, y), shuffled, ordered
+            results.append([*(100 * m.score(X_test, y_test) for m in fitted), times[5], times[9]])
+        print_row(name, *(f"{mean:.2f}" for mean in np.mean(results, axis=0)))
+
+
+def updating_automatic(options):
+    updating(options, CoresetClassifier())
+
+
+def memory(options):
     X, _, y, _ = encoded_split("bank_full", options.data, 0)
     model = CoresetSVC(random_state=0)
     peaks = [peak_of_a_batch(model, X[at::10], y[at::10]) for at in range(10)]
@@ -202,7 +193,17 @@ def threshold(options):
 
 
 PARTS = {
-    part.__name__: part for part in (summaries, merging, ranking, numbers, updating, threshold)
+    part.__name__: part
+    for part in (
+        summaries,
+        merging,
+        ranking,
+        numbers,
+        updating,
+        updating_automatic,
+        memory,
+        threshold,
+    )
 }
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import io
 import lzma
 import re
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corelet.io.options import ReadOptions
+from corelet.io.readers.streams import detect_encoding
 from corelet.io.writers import write_table
 from corelet.tables.columns import Style
 from corelet.tables.dates import parse_dates
@@ -360,9 +360,7 @@ def test_the_first_accent_may_come_late_and_straddle_a_sample(tmp_path, monkeypa
         assert "Köln é" in read(tmp_path, text.encode(encoding))[1].input_format.labels.levels
 
 
-def test_utf8_with_few_letters_and_typographic_signs_is_utf8(cli):
-    lines = [f'{at};"blue-collar";"no";−{at % 7}.8;−46.{at % 9};"{at % 2}"' for at in range(300)]
-    Path("signs.csv").write_text("\n".join(["age;job;loan;rate;index;y", *lines]), encoding="utf-8")
-    cli("train signs.csv --label y -o m.corelet")
-    kinds = {c["name"]: c["kind"] for c in cli("inspect m.corelet --json").json()["columns"]}
-    assert kinds["rate"] == kinds["index"] == "number"
+def test_utf8_with_typographic_signs_is_not_taken_for_windows_1252():
+    lines = [f'{at};"married";"nonexistent";"cellular";−{at % 7}.8;"no"' for at in range(300)]
+    assert detect_encoding("\n".join(lines).encode()) == "utf_8"
+    assert detect_encoding("Köln;São Paulo\n".encode("cp1252") * 9) == "cp1252"

@@ -65,7 +65,7 @@ CELL_ROWS = 700
 # A cell learns from this many times its own rows, so that its border has neighbours.
 CELL_WIDENING = 1.2
 # A number is missed most at a border, so these cells are larger and overlap more.
-NUMBER_CELL_ROWS, NUMBER_WIDENING = 1000, 3.3
+NUMBER_CELL_ROWS, NUMBER_WIDENING = 1000, 3.0
 # Where classes are many and small, most lie on a border, so cells overlap much more.
 MANY_CLASSES_WIDENING = 3.5
 # Past this many rows a cell is cheaper on a core set.
