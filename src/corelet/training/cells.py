@@ -35,6 +35,10 @@ class Partition:
     centres: Matrix
     members: list[Array]
 
+    def spread(self, count: int) -> Array:
+        """The numbers of at most so many cells, evenly spaced from the large to the small."""
+        return np.unique(np.linspace(0, len(self.members) - 1, count + 2).astype(int)[1:-1])
+
 
 def partition(data: Dataset, settings: Settings, cell_rows: int, widening: float) -> Partition:
     """K-means cells of about ``cell_rows`` rows, each with its neighbours' nearest rows too."""

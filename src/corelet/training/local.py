@@ -68,9 +68,7 @@ class Trial:
             data.typical_weight,
         )
         homes = nearest_point(held.X, cells.centres)[0]
-        tried = np.unique(
-            np.linspace(0, len(cells.members) - 1, policy.RIDGE_TRIAL_CELLS + 2).astype(int)[1:-1]
-        )
+        tried = cells.spread(policy.RIDGE_TRIAL_CELLS)
         self._cells = [rows[np.searchsorted(rows.index, cells.members[cell])] for cell in tried]
         self._held = [held[homes == cell] for cell in tried]
         # Which held-out rows are scored, in the order of their scores.

@@ -95,9 +95,7 @@ def _train_as_suits(data: Dataset, settings: Settings) -> Trained:
 def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small: Trained) -> bool:
     """Whether a few cells beat the small core set by nearly as much as its next doubling would."""
     share = held_out_share(min(data.n_rows, policy.PILOT_ROWS))
-    tried = np.unique(
-        np.linspace(0, len(cells.members) - 1, policy.TRIAL_CELLS + 2).astype(int)[1:-1]
-    )
+    tried = cells.spread(policy.TRIAL_CELLS)
     members = [cells.members[cell] for cell in tried]
     members = [rows[uniform(rows, settings.seed) >= share] for rows in members]
     if not all(map(len, members)):
