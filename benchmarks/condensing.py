@@ -8,6 +8,7 @@ from joblib import Parallel, delayed
 from sklearn.cluster import KMeans
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.svm import SVC
+from tables import encoded_split
 from tasks import SETTINGS, arguments, load_task, print_header, print_machine, print_row, timed
 
 from corelet import Condenser
@@ -85,7 +86,23 @@ def for_panel(options):
     print(f"\nLead over KMeans: mean {np.mean(leads):.2f} points, least {min(leads):.2f}.")
 
 
-PARTS = {"svc": for_svc, "panel": for_panel}
+def shortcuts(options):
+    """Contests in which most candidates cannot win or cannot be used."""
+    X, _, y, _ = encoded_split("credit_default", options.data, 0)
+    X, y = X[:10_000], y[:10_000]
+    print_header("Condenser", "Seconds")
+    for title, settings in {
+        "2,225 per class": {"per_class": 2225},
+        "2,225 per class, real_only=True": {"per_class": 2225, "real_only": True},
+        "50 per class, real_only=True": {"per_class": 50, "real_only": True},
+        "50 per class, max_time=5": {"per_class": 50, "max_time": 5},
+    }.items():
+        condensers = (Condenser(**settings, random_state=seed) for seed in range(options.seeds))
+        seconds = [timed(condenser.fit_resample, X, y)[1] for condenser in condensers]
+        print_row(title, f"{np.mean(seconds):.1f}")
+
+
+PARTS = {"svc": for_svc, "panel": for_panel, "shortcuts": shortcuts}
 
 if __name__ == "__main__":
     parser = arguments(__doc__, PARTS)

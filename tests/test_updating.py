@@ -24,6 +24,14 @@ def test_sorted_batches_forget_nothing_and_keep_few_rows(kind, monkeypatch, tmp_
     assert model.score(X[1500:], y[1500:]) > whole.score(X[1500:], y[1500:]) - 0.03
 
 
+@pytest.mark.parametrize("kind", [CoresetSVR, CoresetRegressor])
+@pytest.mark.parametrize("shape", [(60,), (60, 1), (60, 2)])
+def test_predictions_have_the_shape_of_the_targets(kind, shape):
+    X, _ = blobs(60)
+    y = X[:, : np.prod(shape) // 60].reshape(shape)
+    assert kind(random_state=0).partial_fit(X, y).predict(X).shape == shape
+
+
 def later_customers():
     """A new city, whose customers all have a new plan that sorts first."""
     table = make_customers(200, seed=1)
@@ -56,6 +64,12 @@ def test_update_from_the_command_line(cli, customers):
 
     cli("train customers.csv --label income --updatable -o m.corelet")
     assert cli("update m.corelet later.csv -o m.corelet --json").json()["kept_rows"] == 440
+
+
+def test_a_one_class_model_is_refused_before_it_is_fitted(cli, customers, monkeypatch):
+    monkeypatch.setattr(corelet.CoresetOneClassSVM, "fit", None)
+    refusal = cli("train customers.csv --task one-class --updatable -o m.corelet", status=1)
+    assert "classes or numbers" in refusal.err
 
 
 def test_an_update_keeps_its_intervals_and_its_weights(cli, customers):

@@ -62,10 +62,8 @@ def upgrade_state(old: dict[str, Any]) -> dict[str, Any]:
             "classes": state["classes_"],
         }
     if "_rates" in state:
-        state["rates_"], state["weighted_"] = (
-            vars(state.pop("_rates")),
-            not state.pop("_unweighted"),
-        )
+        state["rates_"] = vars(state.pop("_rates"))
+        state["weighted_"] = not state.pop("_unweighted")
     if isinstance(state.get("encoding"), Stored):
         fields = vars(state["encoding"]) | {"kind": "matrix"}
         if "columns" in fields:

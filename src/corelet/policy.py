@@ -140,6 +140,8 @@ CALIBRATION_ROWS, CALIBRATION_SCORED_ROWS = 50_000, 3000
 
 # Intervals come from this share of the rows, and from no more than so many.
 INTERVAL_SHARE, INTERVAL_ROWS = 0.2, 2000
+# Of fewer rows than this, that share may well be empty.
+LEAST_INTERVAL_ROWS = 20
 
 # Updating ---------------------------------------------------------------------------------------
 

@@ -139,11 +139,9 @@ def format_fields(given: InputFormat) -> Fields:
 
 def read_format(fields: Fields) -> InputFormat:
     """The format that ``format_fields`` describes."""
-    encoding, labels, own = (
-        read_encoding(fields),
-        Vocabulary(tuple(fields["labels"])),
-        fields["encoding"],
-    )
+    encoding = read_encoding(fields)
+    labels = Vocabulary(tuple(fields["labels"]))
+    own = fields["encoding"]
     if isinstance(encoding, MatrixEncoding):
         return InputFormat(encoding, labels)
     layout = tuple(own["names"]), own["label"], own["has_header"], own["separator"]

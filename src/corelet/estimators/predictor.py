@@ -115,9 +115,12 @@ class Updatable(Predictor):
                 stand_ins(self) if "model_" in vars(self) else None
             )
             kept, X = self._take_batch(kept, X)
-            self.learn_from(
-                with_past(kept, _as_kept(X, y, sample_weight, is_classifier(self)), classes)
-            )
+            batch = _as_kept(X, y, sample_weight, is_classifier(self))
+            self.learn_from(with_past(kept, batch, classes))
+            if isinstance(output := self.model_.output, Quantities):
+                # As after fit, predictions take the shape of y.
+                output = replace(output, is_flat=inputs.n_axes(y) == 1)
+                self.model_ = replace(self.model_, output=output)
         return self
 
     def _take_batch(self, kept: KeptRows | None, X: Any) -> tuple[KeptRows | None, Matrix]:
@@ -128,11 +131,8 @@ class Updatable(Predictor):
         """Fit these encoded rows anew, and keep a sample of them. For corelet's own use."""
         described = {name: vars(self)[name] for name in _INPUT_ATTRIBUTES if name in vars(self)}
         if len(data.strata) > 1 and np.count_nonzero(data.counts) == 1:
-            self.model_, self.classes_, self.n_rows_ = (
-                one_class_so_far(data),
-                data.strata,
-                data.n_rows,
-            )
+            self.model_ = one_class_so_far(data)
+            self.classes_, self.n_rows_ = data.strata, data.n_rows
             self.history_: dict[str, Array] = {}
         else:
             self.__dict__.pop("model_", None)  # Its features or classes may be fewer.

@@ -160,10 +160,8 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
         named = [
             {f"{name}__{k}": v for k, v in params.items()} for params in inner.cv_results_["params"]
         ]
-        self.cv_results_, self.best_score_ = (
-            inner.cv_results_ | {"params": named},
-            inner.best_score_,
-        )
+        self.cv_results_ = inner.cv_results_ | {"params": named}
+        self.best_score_ = inner.best_score_
         self.best_params_ = named[inner.cv_results_["params"].index(inner.best_params_)]
         self.best_estimator_ = Pipeline([*front.steps, (name, inner.best_estimator_)])
         return self._describe_input()

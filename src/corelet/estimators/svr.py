@@ -155,8 +155,11 @@ class CoresetSVR(Regressor, SupervisedMachine):
     def _weighted(self, data: Dataset) -> Dataset:
         if not self.intervals:
             return data
-        if data.n_rows < 20:
-            raise ValueError(f"intervals=True needs 20 rows or more, and there are {data.n_rows}.")
+        if data.n_rows < policy.LEAST_INTERVAL_ROWS:
+            raise ValueError(
+                f"intervals=True needs {policy.LEAST_INTERVAL_ROWS} rows or more, "
+                f"and there are {data.n_rows}."
+            )
         return Dataset.scan(self._part(data, held=False), data.strata)
 
     def _as_solved(self, model: Model) -> Machine:

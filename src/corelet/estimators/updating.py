@@ -98,10 +98,8 @@ def stand_ins(estimator: Any) -> KeptRows:
         "To keep rows, use partial_fit from the start.",
         stacklevel=4,
     )
-    scores, weight = (
-        score_rows(model, points, None),
-        np.full(points.shape[0], estimator.n_rows_ / points.shape[0]),
-    )
+    scores = score_rows(model, points, None)
+    weight = np.full(points.shape[0], estimator.n_rows_ / points.shape[0])
     if isinstance(model.output, Classes):
         return KeptRows(points, model.output.numbers(scores), weight, model.output.labels)
     return KeptRows(points, scores, weight, None)

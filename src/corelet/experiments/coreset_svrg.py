@@ -37,16 +37,14 @@ def _load(folder: Path | None) -> tuple[str, Split]:
     )
     if files:
         X, y = load_svmlight_file(str(files[0]))
-        name, parts = (
-            f"{_ROWS:,} rows of ijcnn1",
-            train_test_split(
-                X.toarray(), y > 0, train_size=_ROWS, test_size=5 * _ROWS, random_state=0
-            ),
+        name = f"{_ROWS:,} rows of ijcnn1"
+        parts = train_test_split(
+            X.toarray(), y > 0, train_size=_ROWS, test_size=5 * _ROWS, random_state=0
         )
     else:
-        name, parts = (
-            "the Wisconsin breast cancer data",
-            train_test_split(*load_breast_cancer(return_X_y=True), test_size=0.3, random_state=0),
+        name = "the Wisconsin breast cancer data"
+        parts = train_test_split(
+            *load_breast_cancer(return_X_y=True), test_size=0.3, random_state=0
         )
     scaler = StandardScaler().fit(parts[0])
     return name, (scaler.transform(parts[0]), parts[2], scaler.transform(parts[1]), parts[3])

@@ -36,11 +36,9 @@ def _compiled_decay(x: Any) -> Any:
     # Values past the cut-off become zero: their products would be denormal, and very slow.
     cutoff = real(30 if single else 300)
     taylor = tuple(real(1 / math.factorial(power)) for power in range(degree, -1, -1))
-    log2_e, ln2_high, ln2_low = (
-        real(1 / math.log(2)),
-        real(0.693359375),
-        real(-2.1219444005469058e-4),
-    )
+    log2_e = real(1 / math.log(2))
+    ln2_high = real(0.693359375)
+    ln2_low = real(-2.1219444005469058e-4)
 
     def implementation(x: Any) -> Any:
         bounded = min(x, cutoff)

@@ -171,11 +171,9 @@ def _read_machine(fields: Fields) -> Machine:
 
 def _read_cells(fields: Fields, joined: Expansion) -> Cells:
     centres = read_matrix(fields, "centres", joined.points.shape[1])
-    sizes, active, constants = (
-        fields["cell_sizes"],
-        fields["active"].astype(bool),
-        fields["constants"],
-    )
+    sizes = fields["cell_sizes"]
+    active = fields["active"].astype(bool)
+    constants = fields["constants"]
     require(sizes.sum() == joined.points.shape[0] and sizes.min() > 0, "its cells are")
     require(constants.shape == active.shape == (centres.shape[0], active.shape[1]), "its cells are")
     coefs = np.split(joined.coef, np.cumsum(active.sum(axis=1) * (sizes + 1))[:-1])

@@ -155,12 +155,10 @@ def _take_steps(
             coef[c] -= correction / scale
         if norm > radius**2:
             shrink = radius / np.sqrt(norm)
-            scale, drifted, overlap, norm = (
-                scale * shrink,
-                drifted * shrink,
-                overlap * shrink,
-                radius**2,
-            )
+            scale *= shrink
+            drifted *= shrink
+            overlap *= shrink
+            norm = radius**2
     for j in range(len(coef)):
         coef[j] = scale * coef[j] + drifted * drift[j]
 

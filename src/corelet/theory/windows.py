@@ -114,10 +114,8 @@ def coarse_windows(run: Run, extremes: Extremes, *, printed: bool = False) -> Wi
     start_share, gathered, samples = 1.0, 0.0, []
     for _ in run.heads:
         mass = (1 - keep**run.n_steps) * gathered + 1 - keep**steps
-        start, limit = (
-            start_share * head_sample + mass * head_row,
-            start_share * row_sample + mass * row_row,
-        )
+        start = start_share * head_sample + mass * head_row
+        limit = start_share * row_sample + mass * row_row
         samples.append(run.window(start, limit))
         start_share *= keep ** samples[-1]
         gathered = gathered * keep ** samples[-1] + 1

@@ -52,10 +52,8 @@ class Judge:
 
     def blend(self, *members: Candidate) -> Blend:
         """The sum of least loss. Its weights calibrate the scores too."""
-        scores, share = (
-            np.array([each.scores for each in members]),
-            self.held.weight / self.held.weight.sum(),
-        )
+        scores = np.array([each.scores for each in members])
+        share = self.held.weight / self.held.weight.sum()
         n_offsets = int(self.task.n_heads == 1)
 
         def combined(at: Array) -> Array:

@@ -111,9 +111,8 @@ class Bench:
 
     def _learn(self, recipe: Recipe, fold: int, shown: bool) -> Mapped:
         (rows, held), seed = self.folds[fold], self.settings.seed + seeds.MAP + 2 * fold
-        if (
-            len(self.folds) > 1
-        ):  # A few held-out rows that also stopped the descent would flatter it.
+        # A few held-out rows that also stopped the descent would flatter it.
+        if len(self.folds) > 1:
             stopping, rest = (random_part(rows, 0.15, seed, aside) for aside in (True, False))
             rows, held = (rest, stopping) if len(stopping) and len(rest) else (rows, rows)
         machine = learn_geometry(
@@ -141,10 +140,8 @@ class Bench:
                 return 0.0
             own = replace(judge, held=judge.held[trial.rows])
             so_far = replace(best.members[0], scores=best.scores[trial.rows])
-            before, after = (
-                own.blend(so_far),
-                own.blend(so_far, replace(so_far, scores=trial.scores(ridge))),
-            )
+            before = own.blend(so_far)
+            after = own.blend(so_far, replace(so_far, scores=trial.scores(ridge)))
             return (own.merit(after) - own.merit(before)) / max(abs(own.merit(before)), 1e-12)
 
         gains = {name: gain(trial, trial.first()) for name, trial in trials.items()}
@@ -173,10 +170,8 @@ def _fit_plain(data: Dataset, settings: Settings, C: float) -> Machine:
         if isinstance(task, Classification)
         else losses.squared_epsilon_insensitive(0.1)
     )
-    problem, kernel = (
-        replace(settings.problem, loss=loss, C=C / data.typical_weight),
-        Kernel(gamma=data.scale_gamma()),
-    )
+    problem = replace(settings.problem, loss=loss, C=C / data.typical_weight)
+    kernel = Kernel(gamma=data.scale_gamma())
     return train(
         data,
         replace(

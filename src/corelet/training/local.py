@@ -62,11 +62,9 @@ class Trial:
 
     def __init__(self, rows: Block, held: Block, settings: Settings) -> None:
         data = Dataset.scan(split(rows), np.arange(settings.problem.task.n_strata))
-        cells, self._task, self._unit = (
-            _partition(data, settings),
-            settings.problem.task,
-            data.typical_weight,
-        )
+        cells = _partition(data, settings)
+        self._task = settings.problem.task
+        self._unit = data.typical_weight
         homes = nearest_point(held.X, cells.centres)[0]
         tried = cells.spread(policy.RIDGE_TRIAL_CELLS)
         self._cells = [rows[np.searchsorted(rows.index, cells.members[cell])] for cell in tried]

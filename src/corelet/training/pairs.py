@@ -88,10 +88,8 @@ def _fit_pair(
     # Without some rows from far behind the boundary, nothing holds the scores up out there.
     is_anchor = rows.uniform(settings.seed + seeds.PAIR_ANCHORS) < policy.PAIR_ANCHORS / len(rows)
     rank = np.where(is_anchor, -np.inf, margins[number])
-    order, n_seen = (
-        np.argsort(rank, kind="stable"),
-        max(int((rank < policy.SCREEN_MARGIN).sum()), 1),
-    )
+    order = np.argsort(rank, kind="stable")
+    n_seen = max(int((rank < policy.SCREEN_MARGIN).sum()), 1)
     working, start, most = order[:n_seen], None, most_exact_rows(settings, dtype)
     while len(working) <= most and not wants_core_sets(settings, len(working)):
         part = solve_exactly(rows[working], signs[working], settings, dtype, start)

@@ -195,10 +195,8 @@ def labelled_blocks(
     weight: str | None = None,
 ) -> Iterator[Block]:
     """A later file's labelled rows. Labels that are not expected are named, and get ``UNSEEN``."""
-    encoder, targets = (
-        BatchEncoder(expected, workspace.style, source),
-        _Targets(expected, task, workspace),
-    )
+    encoder = BatchEncoder(expected, workspace.style, source)
+    targets = _Targets(expected, task, workspace)
     start = n_kept = 0
     for batch in source.batches():
         named, column, batch = split_label(batch, expected, label, optional=task == "one-class")

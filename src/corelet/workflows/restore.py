@@ -191,11 +191,9 @@ def write_condensed(condensed: Condensed, file: TrainingFile, path: Path) -> Non
     encoding, vocabulary = expected.encoding, expected.labels
     if isinstance(encoding, TableEncoding):
         assert condensed.batch.frame is not None
-        frame, suffix, separator = (
-            condensed.batch.frame,
-            writers.format_suffix(path),
-            expected.separator,
-        )
+        frame = condensed.batch.frame
+        suffix = writers.format_suffix(path)
+        separator = expected.separator
         if separator is None or separator == " " or (separator == "\t" and suffix == ".csv"):
             separator = ","
         if expected.separator and suffix not in writers.TYPED_SUFFIXES:

@@ -39,6 +39,8 @@ def train(
     workspace: Workspace, split: Split, estimator: Any, output: Path, extras: Extras
 ) -> tuple[dict[str, Any], Page]:
     """The summary and the report."""
+    if extras.updatable and not hasattr(estimator, "partial_fit"):
+        raise ValueError("`updatable` needs a model of classes or numbers.")
     expected = split.file.survey.input_format
     estimator.set_params(max_memory=workspace.memory, n_jobs=workspace.threads)
     started = time.perf_counter()
@@ -75,8 +77,6 @@ def train(
     ):
         certificate = estimator.certificate(data, duality_gap=extras.duality_gap)
     if extras.updatable:
-        if not hasattr(estimator, "partial_fit"):
-            raise ValueError("`updatable` needs a model of classes or numbers.")
         estimator.kept_rows_ = keep_rows(split.whole, estimator.model_, workspace.seed)
     # These describe this machine and this run, not the model.
     save(
@@ -121,7 +121,8 @@ def train(
 def _fit(estimator: Any, split: Split, extras: Extras) -> tuple[Any, dict[str, float] | None]:
     """The fitted estimator, and the settings that were tuned."""
     if hasattr(estimator, "intervals"):  # Test rows must shape nothing, so it holds out its own.
-        estimator.set_params(intervals=split.scored_on == "test" and split.fitted.n_rows >= 20)
+        has_enough = split.fitted.n_rows >= policy.LEAST_INTERVAL_ROWS
+        estimator.set_params(intervals=split.scored_on == "test" and has_enough)
     if extras.tune is None:
         return estimator.fit(split.fitted), None
     grid = {

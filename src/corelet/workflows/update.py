@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from corelet import policy
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.input_format import InputFormat
 from corelet.estimators.storage import file_size, save
@@ -51,14 +52,12 @@ def update(
         n_rows += len(block)
     estimator.set_params(max_memory=workspace.memory)
     if isinstance(estimator, CoresetSVR):  # The old intervals would not hold for the new model.
-        estimator.set_params(intervals=len(past) + n_rows >= 20)
+        estimator.set_params(intervals=len(past) + n_rows >= policy.LEAST_INTERVAL_ROWS)
     for stale in ("n_features_in_", "feature_names_in_"):
         vars(estimator).pop(stale, None)
     estimator.learn_from(replace(Dataset.scan(spool.rows(), strata), source_format=expected))
-    save(
-        updated := EncodedModel(estimator.set_params(max_memory=None, n_jobs=None), expected),
-        output,
-    )
+    updated = EncodedModel(estimator.set_params(max_memory=None, n_jobs=None), expected)
+    save(updated, output)
     return {
         "n_rows": n_rows,
         "new_classes": new_classes,
