@@ -157,8 +157,9 @@ POOL_ROWS, POOL_PER_ROW = 150_000, 10
 CONTEST_ROWS, CONTEST_SHARE = 4000, 0.2
 # The rows of a summary, of numbers or without labels, unless a size is given.
 DEFAULT_SIZE = 500
-# Past this many rows, if they are this share of the real ones too, learned rows gain nothing.
-PLENTY_ROWS, PLENTY_SHARE = 1000, 0.1
+# Past this many rows, if they are this share of the real ones too, no rows are learned. Learning
+# gains about a point at a fifth of the rows, and next to nothing at three tenths.
+PLENTY_ROWS, PLENTY_SHARE = 1000, 0.25
 # Boosting is the teacher up to this many features times classes. A contest's sees so many rows.
 BOOSTED_WIDTH, TAUGHT_ROWS = 600, 30_000
 # Under a time limit: the shares of it after which no teacher, no learning and no further round of
