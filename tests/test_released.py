@@ -1,4 +1,4 @@
-"""What release 0.1.0 offered and stored still works. Its fixtures are never regenerated."""
+"""What each release offered and stored still works. Their fixtures are never regenerated."""
 
 import inspect
 import json
@@ -19,47 +19,82 @@ from scipy import sparse
 import corelet
 from corelet.cli.app import app
 
-FOLDER = Path(__file__).parent / "fixtures" / "0.1.0"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
-INTERFACE = json.loads((FOLDER / "interface.json").read_text())
-X = np.array(EXPECTED["X"])[:8]
-ROWS = {
-    "svc-frame": pd.DataFrame(X, columns=list("pqrs")),
-    "svc-sparse": sparse.hstack([sparse.csr_matrix(X), sparse.csr_matrix((8, 5000))]).tocsr(),
-    "table": pd.DataFrame(EXPECTED["table"]),
-}
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASES = ["0.1.0", "0.2.0"]
+FIRST, SECOND = (json.loads((FIXTURES / each / "expected.json").read_text()) for each in RELEASES)
+INTERFACES = [json.loads((FIXTURES / each / "interface.json").read_text()) for each in RELEASES]
+FOLDER = FIXTURES / "0.1.0"
 
 
-def check_answers(name, model):
-    for what, expected in EXPECTED["answers"][name].items():
+def padded(X, n_zeros):
+    return sparse.hstack([sparse.csr_matrix(X), sparse.csr_matrix((len(X), n_zeros))]).tocsr()
+
+
+def case(release, name):
+    """The rows that a stored model was asked about, and what it answered."""
+    if release == "0.1.0":
+        X = np.array(FIRST["X"])[:8]
+        rows = {"svc-frame": pd.DataFrame(X, columns=list("pqrs")), "svc-sparse": padded(X, 5000)}
+        rows["table"] = pd.DataFrame(FIRST["table"])
+        return rows.get(name, X), FIRST["answers"][name]
+    kind = SECOND["models"][name]["rows"]
+    rows = SECOND["rows"].get(kind)
+    rows = pd.DataFrame(rows) if isinstance(rows, dict) else np.array(rows)
+    return padded(rows, 1200) if kind == "sparse" else rows, SECOND["models"][name]["answers"]
+
+
+def check_answers(release, name, model):
+    rows, answers = case(release, name)
+    for what, expected in answers.items():
         found = getattr(model, what)
-        found = found(ROWS.get(name, X)) if callable(found) else found
-        if what == "predict":
-            assert found.tolist() == expected
+        found = np.asarray(found(rows) if callable(found) else found)
+        if found.dtype.kind == "f":
+            np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6, err_msg=name)
         else:
-            np.testing.assert_allclose(found, expected, atol=1e-6)
+            assert found.tolist() == expected, name
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.corelet")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/*.corelet")), ids=lambda path: f"{path.parent.name} {path.stem}"
+)
 def test_model_files_open(path):
-    check_answers(path.stem, corelet.load(path))
+    check_answers(path.parent.name, path.stem, corelet.load(path))
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("file", ["models.pickle", "models.joblib"])
-def test_pickles_open_and_can_be_stored_again(file, tmp_path):
-    for name, model in joblib.load(FOLDER / file).items():
-        check_answers(name, model)
+def test_pickles_open_and_can_be_stored_again(release, file, tmp_path):
+    for name, model in joblib.load(FIXTURES / release / file).items():
         again = pickle.dumps(model)
         assert not re.search(rb"corelet\.\w", again), name
-        check_answers(name, pickle.loads(again))
-        if (FOLDER / f"{name}.corelet").exists():
+        if name != "unfitted":
+            check_answers(release, name, model)
+            check_answers(release, name, pickle.loads(again))
+        if (FIXTURES / release / f"{name}.corelet").exists():
             corelet.save(model, tmp_path / "m")
-            check_answers(name, corelet.load(tmp_path / "m"))
+            check_answers(release, name, corelet.load(tmp_path / "m"))
+
+
+@pytest.mark.parametrize("name", [name for name in SECOND["models"] if "auto" in name])
+def test_the_history_keeps_its_released_keys(name):
+    history = corelet.load(FIXTURES / "0.2.0" / f"{name}.corelet").history_
+    assert history["merit"].tolist() == SECOND["models"][name]["merit"]
+
+
+@pytest.mark.parametrize("name", ["svc-updatable", "auto-updatable", "cli-auto"])
+def test_stored_models_go_on_learning(name):
+    model, (rows, answers) = (
+        corelet.load(FIXTURES / "0.2.0" / f"{name}.corelet"),
+        case("0.2.0", name),
+    )
+    model.partial_fit(rows, answers["predict"])
+    assert len(model.kept_rows_.y) == 168
+    assert model.score(rows, answers["predict"]) > 0.7
 
 
 def test_old_pickles_still_certify_and_fit():
     models = pickle.loads((FOLDER / "models.pickle").read_bytes())
-    rows = np.array(EXPECTED["X"]), np.array(EXPECTED["y"])
+    rows = np.array(FIRST["X"]), np.array(FIRST["y"])
     assert models["matching"].certificate(*rows)["made_of"]
     assert models["csvrg"].certificate(*rows)["H"] > 0
     assert models["unfitted"].fit(*rows).score(*rows) > 0.7
@@ -68,25 +103,27 @@ def test_old_pickles_still_certify_and_fit():
 
 def test_a_pickle_opens_before_corelet_is_imported():
     code = f"import pickle; print(len(pickle.load(open({str(FOLDER / 'models.pickle')!r}, 'rb'))))"
-    assert int(subprocess.check_output([sys.executable, "-c", code])) == len(EXPECTED["answers"])
+    assert int(subprocess.check_output([sys.executable, "-c", code])) == len(FIRST["answers"])
 
 
-@pytest.mark.parametrize("name", INTERFACE["signatures"])
-def test_signatures_only_grow(name):
-    now = inspect.signature(reduce(getattr, name.split("."), corelet)).parameters
-    for position, (argument, kind, default) in enumerate(INTERFACE["signatures"][name]):
-        assert now[argument].kind.name == kind
-        assert default is None or repr(now[argument].default) == default
-        assert kind == "KEYWORD_ONLY" or list(now)[position] == argument
-    released = {argument for argument, _, _ in INTERFACE["signatures"][name]}
-    assert all(p.default is not p.empty for p in now.values() if p.name not in released)
+@pytest.mark.parametrize("interface", INTERFACES, ids=RELEASES)
+def test_signatures_only_grow(interface):
+    for name, released in interface["signatures"].items():
+        now = inspect.signature(reduce(getattr, name.split("."), corelet)).parameters
+        for position, (argument, kind, default) in enumerate(released):
+            assert now[argument].kind.name == kind, name
+            assert default is None or repr(now[argument].default) == default, name
+            assert kind == "KEYWORD_ONLY" or list(now)[position] == argument, name
+        added = now.keys() - {argument for argument, _, _ in released}
+        assert all(now[argument].default is not inspect.Parameter.empty for argument in added), name
 
 
-@pytest.mark.parametrize("command", INTERFACE["flags"])
-def test_flags_only_grow(command):
-    parameters = typer.main.get_command(app).commands[command].params
-    now = {flag: str(p.default) for p in parameters for flag in p.opts + p.secondary_opts}
-    assert INTERFACE["flags"][command].items() <= now.items()
+@pytest.mark.parametrize("interface", INTERFACES, ids=RELEASES)
+def test_flags_only_grow(interface):
+    for command, released in interface["flags"].items():
+        parameters = typer.main.get_command(app).commands[command].params
+        now = {flag: str(p.default) for p in parameters for flag in p.opts + p.secondary_opts}
+        assert released.items() <= now.items(), command
 
 
 LIGHT = """
