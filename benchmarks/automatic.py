@@ -16,7 +16,7 @@ from tables import CLASSES, NUMBERS, encoded_split, load_table, split_table
 from tasks import arguments, load_task, print_header, print_machine, print_row, timed
 
 from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC
-from corelet.estimators.storage import file_size
+from corelet.model_file import file_size
 
 FIGURE = Path(__file__).parent.parent / "docs" / "images" / "score-by-bytes.png"
 

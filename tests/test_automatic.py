@@ -3,16 +3,25 @@ import pandas as pd
 import polars as pl
 import pytest
 from conftest import make_customers
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_estimator
 
 import corelet
-from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC
+from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC, policy
+from corelet.automatic.cells import Ridge, fit_ridge_cells
 from corelet.maps.geometry import Learner, Parameters, Recipe
+from corelet.model import Kernel
+from corelet.model.basis import PlainBasis
+from corelet.model.maps import Patches
+from corelet.problem import Problem
 from corelet.problem.tasks import Classification, Regression
-from corelet.rows import Block
+from corelet.rows import Block, Dataset, split
+from corelet.training.settings import Settings
 
 
 def needle(n_rows, seed=0):
@@ -61,7 +70,11 @@ def test_it_finds_the_columns_that_matter_and_repeats():
     assert model.score(X_new, y_new) > 0.97
     assert log_loss(y_new, model.predict_proba(X_new)) < 0.1
     assert model.feature_importances_[:2].sum() > 0.9
-    assert model.history_["weight"].any()
+    history = model.history_
+    assert sorted(filter(None, history["weight"])) == sorted(model.model_.machine.weights)
+    assert -history["score"].max() == pytest.approx(
+        log_loss(y_new, model.predict_proba(X_new)), abs=0.03
+    )
 
 
 def test_max_size_is_kept_or_refused_with_the_least(tmp_path):
@@ -94,7 +107,9 @@ def test_pictures_get_patch_features(tmp_path):
     X, y = X[y < 4], y[y < 4]
     model = CoresetClassifier(image_shape=(8, 8), random_state=0).fit(X[::2], y[::2])
     corelet.save(model, tmp_path / "m")
-    assert corelet.load(tmp_path / "m").score(X[1::2], y[1::2]) > 0.97
+    loaded = corelet.load(tmp_path / "m")
+    assert isinstance(loaded.model_.machine.map, Patches)
+    assert loaded.score(X[1::2], y[1::2]) > 0.97
 
 
 def test_dask_and_sparse_rows():
@@ -111,4 +126,47 @@ def test_auto_from_the_command_line(cli, customers):
     summary = cli(f"{command} --json").json()
     assert summary["model_bytes"] <= 8000
     assert cli("evaluate m.corelet customers.csv --json").json()["accuracy"] > 0.9
-    assert "smooth map" in cli("inspect m.corelet").out
+    history = corelet.load("m.corelet").history_
+    chosen = [
+        line for line in cli("inspect m.corelet").out.splitlines() if line.startswith("Chosen")
+    ]
+    names = history["candidate"][history["weight"] > 0]
+    assert all(name in line for name, line in zip(names, chosen, strict=True))
+
+
+def test_each_ridge_cell_is_kernel_ridge_on_its_own_points():
+    X = np.random.default_rng(0).uniform(-3, 3, (2600, 2))
+    y = np.sin(4 * X[:, 0] * X[:, 1])
+    data = Dataset.scan(
+        split(Block.of_numbers(X, y[:, None], np.ones(2600), np.arange(2600))), np.zeros(1)
+    )
+    settings = Settings(Kernel(), Problem(None, 1, Regression(1)), 10**9)
+    cells = fit_ridge_cells(data, settings, Ridge(Kernel("matern", 2.0, nu=0.5), 0.1))
+    assert len(cells.parts) > 2
+    for cell, part in enumerate(cells.parts):
+        own, asked = cdist(part.points, X).argmin(axis=1), X[cells.cell_of(X) == cell]
+        peer = KernelRidge(0.1, kernel=Matern(0.5, nu=0.5)).fit(X[own], y[own] - y[own].mean())
+        found = cells.scores(asked, PlainBasis)[:, 0]
+        np.testing.assert_allclose(found, peer.predict(asked) + y[own].mean(), atol=5e-3)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scoring_decides_among_the_candidates(sign):
+    def scoring(model, X, y):
+        return sign * np.abs(model.predict(X) - y).mean()
+
+    X = np.random.default_rng(0).uniform(-3, 3, (500, 2))
+    history = (
+        CoresetRegressor(scoring=scoring, random_state=0).fit(X, np.sin(X[:, 0] * X[:, 1])).history_
+    )
+    assert np.ptp(history["score"]) > 0 < sign * history["score"][0]
+    assert history["weight"][history["score"].argmax()] > 0
+    assert sign < 0 or history["weight"][history["score"].argmin()] == 0
+
+
+def test_rows_beyond_the_sample_are_learned_from(monkeypatch):
+    monkeypatch.setattr(policy, "AUTO_ROWS", 700)
+    X = np.random.default_rng(0).uniform(-3, 3, (7000, 2))
+    y = np.sin(4 * X[:, 0] * X[:, 1])
+    few, many = (CoresetRegressor(random_state=0).fit(X[:n], y[:n]) for n in (700, 6000))
+    assert 1 - many.score(X[6000:], y[6000:]) < (1 - few.score(X[6000:], y[6000:])) / 3

@@ -27,9 +27,9 @@ from corelet import CoresetSVC, load, save
 from corelet.io.options import ReadOptions
 from corelet.io.readers import Source
 from corelet.io.writers import write_images, write_table
-from corelet.tables.cells import as_text
 from corelet.tables.dates import parse_dates, parse_times
 from corelet.tables.numbers import parse_numbers
+from corelet.tables.series import as_text
 
 FAULTS = [",,", "x,note,plan", "1.5,ok,", '1.5,"open,a', "# remark", "1.5,ok", '2.5,"two\nlines",b']
 

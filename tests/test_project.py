@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import graphlib
 import re
 import shlex
 import subprocess
@@ -20,11 +21,15 @@ LAYERS = [
     {"report", "experiments"},
     {"exports"},
     {"io"},
+    {"model_file"},
     {"estimators"},
-    {"theory"},
+    {"storage", "inspection"},
+    {"inputs"},
+    {"automatic", "theory"},
     {"training", "condense"},
     {"solvers", "cover", "maps"},
     {"problem"},
+    {"validation"},
     {"tables"},
     {"kernels"},
     {"rows"},
@@ -34,20 +39,37 @@ LAYERS = [
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
+def imports():
+    """For each module, the modules that it imports anywhere, inside functions too."""
+    source = ROOT / "src"
+    files = {
+        ".".join(file.relative_to(source).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in source.rglob("*.py")
+    }
+    graph = {module: set() for module in files}
+    for module, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                graph[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import"
+                named = (f"{node.module}.{a.name}" for a in node.names if a.name != "__version__")
+                graph[module] |= {name if name in files else node.module for name in named}
+    return {module: targets & files.keys() for module, targets in graph.items()}
+
+
 def test_imports_point_down():
     depth = {name: level for level, names in enumerate(LAYERS) for name in names}
-    package, upward = ROOT / "src" / "corelet", []
-    for file in package.rglob("*.py"):
-        own = depth[file.relative_to(package).parts[0].removesuffix(".py")]
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("corelet"):
-                targets = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                upward += [
-                    (file.name, name)
-                    for name in targets
-                    if name != "__version__" and depth[name] < own
-                ]
-    assert not upward
+
+    def layer(module):
+        return depth[[*module.split("."), "__init__"][1]]
+
+    pairs = [(module, target) for module, targets in imports().items() for target in targets]
+    assert not [pair for pair in pairs if layer(pair[1]) < layer(pair[0])]
+
+
+def test_no_import_goes_in_a_circle():
+    graphlib.TopologicalSorter(imports()).prepare()
 
 
 def examples(page):

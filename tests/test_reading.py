@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from corelet.io.options import ReadOptions
 from corelet.io.readers.streams import detect_encoding
 from corelet.io.writers import write_table
-from corelet.tables.columns import Style
 from corelet.tables.dates import parse_dates
+from corelet.tables.dialect import Style
 from corelet.tables.numbers import parse_numbers
 from corelet.workflows.loading import load_training
 from corelet.workflows.workspace import ColumnChoices, Workspace

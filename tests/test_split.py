@@ -21,12 +21,15 @@ def small_cells(monkeypatch):
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
-def test_one_cell_is_the_unsplit_machine(loss):
+def test_cells_that_learn_from_all_rows_are_the_unsplit_machine(loss, monkeypatch):
+    monkeypatch.setattr(policy, "CELL_ROWS", 50)
+    monkeypatch.setattr(policy, "CELL_WIDENING", 3)
     X, y = blobs(150, n_classes=3)
     whole, split = (
         CoresetSVC(3, loss=loss, split=kind, tol=1e-7, random_state=0).fit(X, y)
         for kind in (None, "cells")
     )
+    assert len(split.model_.machine.parts) == 3
     np.testing.assert_allclose(split.decision_function(X), whole.decision_function(X), atol=2e-3)
 
 

@@ -2,16 +2,22 @@
 
 import ctypes
 import pickle
+import runpy
 import shutil
 import subprocess
 import sys
+import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import make_customers
+from hypothesis import given
+from hypothesis import strategies as st
 from oracles import blobs
 from scipy import sparse
+from sklearn.base import clone, is_regressor
 from sklearn.datasets import load_digits
 from sklearn.pipeline import make_pipeline
 
@@ -23,143 +29,354 @@ from corelet import (
     CoresetRegressor,
     CoresetSVC,
     CoresetSVR,
+    EncodedModel,
     TableEncoder,
     policy,
 )
 
 AWKWARD = 'a"b\'c */ ??/ \\ @ <script>\u00e9 """ #'
-MODELS = {
-    "two classes": (CoresetSVC(threshold=0.2), 2),
-    "polynomial": (CoresetODM(kernel="poly", coef0=1, probability=True), 3),
-    "linear": (CoresetSVC(kernel="linear", n_core=10), 3),
-    "cells": (CoresetSVC(split="cells", probability=True), 4),
-    "pairs": (CoresetSVC(split="pairs", kernel="matern", nu=2.5, probability=True), 4),
-    "numbers": (CoresetSVR(n_core=20), 0),
-    "numbers in cells": (CoresetSVR(split="cells", kernel="matern", nu=0.5), 0),
-    "novelty": (CoresetOneClassSVM(nu=0.2), 0),
-    "novelty in cells": (CoresetOneClassSVM(nu=0.2, split="cells"), 0),
-    "automatic": (CoresetClassifier(), 3),
-    "automatic, small": (CoresetClassifier("6kB", threshold="f1"), 2),
-    "automatic numbers": (CoresetRegressor(), 0),
-}
+RELEASED = Path(__file__).parent / "fixtures" / "0.2.0"
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+pytestmark = pytest.mark.filterwarnings("ignore:Column")
+
+
+def matrix(n_classes):
+    X, y = blobs(500, n_classes=n_classes or 2)
+    y = y if n_classes else 100 * np.sin(X[:, 0]) + X[:, 1]
+    new = X[400:].astype(np.float32).astype(float)
+    new[0, 0], new[1, 1], new[2, 2], new[3, 3], new[4] = np.nan, np.inf, -np.inf, 300, 0
+    return X[:400], y[:400], new
+
+
+def table(n_classes):
+    rows = make_customers(500).drop(columns=["customer_id", "remark"])
+    rows = rows.replace({"Köln": AWKWARD, "gold": AWKWARD}).rename(columns={"age": AWKWARD})
+    y = rows.pop("plan")
+    y = y if n_classes else rows[AWKWARD] + 20 * rows.member + 30 * (rows.city == "New York")
+    rows.loc[::9, "income"], rows.loc[::11, "city"] = np.nan, "NA"
+    rows["member"], new = rows.member.map({True: "yes", False: "no"}), rows[400:].copy()
+    new["member"] = new.member.astype(object)
+    spellings = [
+        "  new  YORK\t",
+        "SÃO PAULO",
+        "Sa\u0303o Paulo",
+        "ｎｅｗ\u00a0York",
+        "",
+        None,
+        "n/a",
+        "Oslo",
+    ]
+    new.loc[new.index[:8], "city"] = spellings
+    new.loc[new.index[8:12], "member"] = ["Y", "TRUE", "1.0", None]
+    new.loc[new.index[12:15], "income"] = [np.inf, -np.inf, 1e300]
+    return rows[:400], y[:400], new
+
+
+def waves(n_classes):
+    """Too rough for a few points, so cells are chosen."""
+    X = np.random.default_rng(0).uniform(-3, 3, (1300, 2)).astype(np.float32).astype(float)
+    return X[:1200], np.sin(4 * X[:1200, 0] * X[:1200, 1]), X[1200:]
+
+
+def pictures(n_classes):
+    X, y = load_digits(n_class=n_classes, return_X_y=True)
+    return X[::4], y[::4], X[1::4]
+
+
+def wide(n_classes):
+    X, y, new = (np.pad(a, ((0, 0), (0, 1000))) if a.ndim > 1 else a for a in pictures(n_classes))
+    return sparse.csr_matrix(X), y, new
+
+
+MODELS = {
+    "two classes": (CoresetSVC(threshold=0.2), matrix, 2),
+    "polynomial": (CoresetODM(kernel="poly", coef0=1, probability=True), matrix, 3),
+    "linear": (CoresetSVC(kernel="linear", n_core=10), matrix, 3),
+    "cells": (CoresetSVC(split="cells", probability=True), matrix, 4),
+    "pairs": (CoresetSVC(split="pairs", kernel="matern", nu=2.5, probability=True), matrix, 4),
+    "numbers": (CoresetSVR(n_core=20), matrix, 0),
+    "numbers in cells": (CoresetSVR(split="cells", kernel="matern", nu=0.5), matrix, 0),
+    "one class": (CoresetOneClassSVM(nu=0.2), matrix, 0),
+    "one class in cells": (CoresetOneClassSVM(nu=0.2, split="cells"), matrix, 0),
+    "pipeline": (make_pipeline(TableEncoder(), CoresetSVC(probability=True)), table, 2),
+    "automatic": (CoresetClassifier(), matrix, 3),
+    "automatic, small": (CoresetClassifier("6kB", threshold="f1"), matrix, 2),
+    "automatic table": (CoresetClassifier(), table, 2),
+    "automatic numbers, small": (CoresetRegressor("8kB"), table, 0),
+    "automatic cells": (CoresetRegressor(), waves, 0),
+    "pictures": (CoresetClassifier(image_shape=(8, 8)), pictures, 3),
+    "wide sparse rows": (CoresetClassifier(), wide, 3),
+    "0.2.0 auto": (None, matrix, 3),
+    "0.2.0 auto-stepped": (None, matrix, 0),
+}
 
 
 @pytest.fixture(scope="module", params=MODELS)
 def fitted(request):
-    model, n_classes = MODELS[request.param]
-    X, y = blobs(700, n_classes=n_classes or 2)
-    y = y if n_classes else 100 * np.sin(X[:, 0]) + X[:, 1]
+    model, make, n_classes = MODELS[request.param]
+    X, y, new = make(n_classes)
+    if model is None:
+        return corelet.load(RELEASED / f"{request.param.split()[1]}.corelet"), new
+    seeds = {name: 0 for name in model.get_params() if name.endswith("random_state")}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(policy, "CELL_ROWS", 100)
         patch.setattr(policy, "NUMBER_CELL_ROWS", 100)
-        return model.set_params(random_state=0).fit(X[:400], y[:400]), X[400:]
+        model = clone(model).set_params(**seeds).fit(X, y)
+    assert make is not waves or model.split_ == "cells"
+    return model, new
 
 
-def compiled(model, folder):
-    corelet.export(model, folder / "m.c")
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1", "-shared", "-fPIC"]
-    subprocess.run(
-        ["cc", *flags, "-include", "m.h", "m.c", "-lm", "-o", "m.so"], cwd=folder, check=True
+def runtime_rows(rows):
+    """Each column as C and ONNX take it: dates as days, and categories as text."""
+    rows = (
+        rows.assign(joined=(pd.to_datetime(rows.joined) - pd.Timestamp(0)).dt.days)
+        if "joined" in rows
+        else rows
     )
-    return ctypes.CDLL(str(folder / "m.so"))
+    return {
+        name: cells.to_numpy(float)
+        if cells.dtype.kind in "if"
+        else np.array(["" if pd.isna(c) else str(c) for c in cells], object)
+        for name, cells in rows.items()
+    }
 
 
-def c_answers(library, model, rows):
-    """Predictions, and probabilities if there are any."""
-    is_number = hasattr(model, "predict_interval")
-    library.m_predict.restype = ctypes.c_double if is_number else ctypes.c_int
-    rows = [np.ascontiguousarray(row, float).ctypes for row in rows]
-    answers = np.array([library.m_predict(row) for row in rows])
-    if not hasattr(model, "predict_proba"):
-        return model.classes_[answers] if hasattr(model, "classes_") else answers, None
-    chances = np.empty((len(rows), len(model.classes_)))
-    for row, out in zip(rows, chances, strict=True):
-        library.m_probabilities(row, out.ctypes)
-    return model.classes_[answers], chances
+def compiled(model, folder, *flags):
+    corelet.export(model, folder / "m.c")
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1", "-fPIC", *flags]
+    subprocess.run(["cc", *flags, "-include", "m.h", "-c", "m.c"], cwd=folder, check=True)
+    # Linked apart: with -ffast-math the linker would change this process's rounding.
+    subprocess.run(["cc", "-shared", "m.o", "-lm", "-o", "m.so"], cwd=folder, check=True)
+    library = ctypes.CDLL(str(folder / "m.so"))
+    library.m_predict.restype = ctypes.c_double if is_regressor(model) else ctypes.c_int
+    return library
 
 
-def python_answers(model, rows, folder):
-    """From a process that cannot import anything but NumPy."""
+def in_c(model, folder, flags=()):
+    library = compiled(model, folder, *flags)
+
+    def answer(rows):
+        if hasattr(rows, "columns"):
+            library.m_level.restype = ctypes.c_long
+            rows = np.transpose(
+                [
+                    [library.m_level(at, c.encode()) if c else np.nan for c in cells]
+                    if cells.dtype == object
+                    else cells
+                    for at, cells in enumerate(runtime_rows(rows).values())
+                ]
+            )
+        rows = [np.ascontiguousarray(row, float).ctypes for row in rows]
+        answers, proba = np.array([library.m_predict(row) for row in rows]), None
+        if hasattr(model, "predict_proba"):
+            proba = np.empty((len(rows), len(model.classes_)))
+            for row, out in zip(rows, proba, strict=True):
+                library.m_probabilities(row, out.ctypes)
+        if hasattr(model, "classes_"):
+            if (answers < 0).any():
+                raise ValueError("refused")
+            answers = model.classes_[answers]
+        return answers, proba
+
+    return answer
+
+
+def in_fast_c(model, folder):
+    return in_c(model, folder, ["-Ofast"])
+
+
+def in_python(model, folder):
     corelet.export(model, folder / "m.py")
+    module = runpy.run_path(str(folder / "m.py"))
+    return lambda rows: (module["predict"](rows), module.get("predict_proba", len)(rows))
+
+
+def in_onnx(model, folder):
+    runtime = pytest.importorskip("onnxruntime")
+    corelet.export(model, folder / "m.onnx")
+    session = runtime.InferenceSession(str(folder / "m.onnx"))
+
+    def answer(rows):
+        if hasattr(rows, "columns"):
+            feeds = {name: cells[:, None] for name, cells in runtime_rows(rows).items()}
+        else:
+            feeds = {"X": rows.astype(np.float32)}
+        try:
+            results = session.run(None, feeds)
+        except runtime.capi.onnxruntime_pybind11_state.InvalidArgument as error:
+            raise ValueError("refused") from error
+        return results[0].ravel(), results[-1]
+
+    return answer
+
+
+def assert_agrees(model, rows, answer):
+    answers, proba = answer(rows)
+    if is_regressor(model):
+        np.testing.assert_allclose(answers, model.predict(rows), atol=0.02)
+    else:
+        assert (answers != model.predict(rows)).sum() <= len(rows) // 90  # A near tie.
+    if hasattr(model, "predict_proba"):
+        np.testing.assert_allclose(proba, model.predict_proba(rows), atol=2e-3)
+
+
+C_FORMATS = [pytest.param(each, marks=needs_compiler) for each in (in_c, in_fast_c)]
+
+
+@pytest.mark.parametrize("load", [*C_FORMATS, in_python, in_onnx])
+def test_an_export_answers_as_its_model_does_or_not_at_all(fitted, load, tmp_path):
+    model, rows = fitted
+    if getattr(model, "image_shape", None) and load in (in_c, in_fast_c):
+        with pytest.raises(ValueError, match="pictures"):
+            load(model, tmp_path)
+        return
+    answer = load(model, tmp_path)
+    if hasattr(rows, "columns") or hasattr(model, "max_size"):  # These take gaps.
+        assert_agrees(model, rows, answer)
+        return
+    assert_agrees(model, rows[3:], answer)
+    for row in rows[:3, None]:
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            model.predict(row)
+        try:
+            found = answer(row)[0][0]
+        except ValueError:
+            continue
+        assert (
+            np.isnan(found) if is_regressor(model) else (found == -1 and hasattr(model, "offset_"))
+        )
+
+
+def test_the_module_needs_numpy_alone(fitted, tmp_path):
+    model, rows = fitted
+    corelet.export(model, tmp_path / "m.py")
     code = """import pickle, sys
 sys.modules.update(dict.fromkeys(["corelet", "scipy", "sklearn", "polars", "pandas", "numba"]))
 import m
-rows = pickle.load(sys.stdin.buffer)
-chances = m.predict_proba(rows) if hasattr(m, "predict_proba") else None
-pickle.dump((m.predict(rows), chances), sys.stdout.buffer)"""
+print(len(m.predict(pickle.load(sys.stdin.buffer))))"""
+    rows = rows[20:25].to_dict("list") if hasattr(rows, "columns") else rows[20:25]
     command = [sys.executable, "-c", code]
-    return pickle.loads(subprocess.check_output(command, input=pickle.dumps(rows), cwd=folder))
-
-
-def onnx_answers(model, X, folder):
-    corelet.export(model, folder / "m.onnx")
-    session = pytest.importorskip("onnxruntime").InferenceSession(str(folder / "m.onnx"))
-    kind = np.float32 if "float" in session.get_inputs()[0].type else np.float64
-    results = session.run(None, {"X": X.astype(kind)})
-    return results[0].ravel(), results[2] if hasattr(model, "predict_proba") else None
-
-
-def assert_agrees(model, X, answers, chances):
-    if hasattr(model, "predict_interval"):
-        np.testing.assert_allclose(answers, model.predict(X), atol=0.02)
-    else:
-        assert (answers != model.predict(X)).sum() <= 1  # A near tie.
-    if hasattr(model, "predict_proba"):
-        np.testing.assert_allclose(chances, model.predict_proba(X), atol=2e-3)
+    assert int(subprocess.check_output(command, input=pickle.dumps(rows), cwd=tmp_path)) == 5
 
 
 @needs_compiler
-def test_c(fitted, tmp_path):
-    model, X = fitted
-    assert_agrees(model, X, *c_answers(compiled(model, tmp_path), model, X))
-
-
-def test_python(fitted, tmp_path):
-    model, X = fitted
-    assert_agrees(model, X, *python_answers(model, X, tmp_path))
-
-
-def test_onnx(fitted, tmp_path):
-    model, X = fitted
-    assert_agrees(model, X, *onnx_answers(model, X, tmp_path))
-
-
-def test_pictures_and_wide_sparse_rows(tmp_path):
-    X, y = load_digits(n_class=3, return_X_y=True)
-    model = CoresetClassifier(image_shape=(8, 8), random_state=0).fit(X[::2], y[::2])
-    assert_agrees(model, X, *python_answers(model, X, tmp_path))
-    assert_agrees(model, X, *onnx_answers(model, X, tmp_path))
-    with pytest.raises(ValueError, match="pictures"):
-        corelet.export(model, tmp_path / "m.c")
-    X = np.pad(X, ((0, 0), (0, policy.SPARSE_FEATURES)))
-    model = CoresetClassifier(random_state=0).fit(sparse.csr_matrix(X[::2]), y[::2])
-    assert_agrees(model, X, *python_answers(model, X, tmp_path))
-    assert_agrees(model, X, *onnx_answers(model, X, tmp_path))
-
-
-@needs_compiler
-@pytest.mark.parametrize("automatic", [False, True])
-def test_a_tables_encoding_goes_along_and_its_text_stays_text(automatic, tmp_path):
-    table = make_customers(400).drop(columns=["customer_id", "remark", "member"])
-    table = table.replace({"Köln": AWKWARD, "gold": AWKWARD}).rename(columns={"age": AWKWARD})
-    table.loc[::9, "income"], y = np.nan, table.pop("plan")
-    model = make_pipeline(TableEncoder(), CoresetSVC(probability=True, random_state=0))
-    model = (CoresetClassifier(random_state=0) if automatic else model).fit(table, y)
-    columns = {name: cells.tolist() for name, cells in table.items()}
-    assert_agrees(model, table, *python_answers(model, columns, tmp_path))
-
+def test_text_stays_text_in_c(tmp_path):
+    X, y, _ = table(2)
+    model = make_pipeline(TableEncoder(), CoresetSVC(n_core=5)).fit(X, y)
     library = compiled(model, tmp_path)
-    for name, texts in (("m_columns", table.columns), ("m_labels", model.classes_)):
-        assert [
-            text.decode() for text in (ctypes.c_char_p * len(texts)).in_dll(library, name)
-        ] == list(texts)
-    library.m_level.restype = ctypes.c_long
-    rows = table.assign(
-        city=[library.m_level(2, city.encode()) for city in table.city],
-        joined=(pd.to_datetime(table.joined) - pd.Timestamp(0)).dt.days,
-    )
-    assert_agrees(model, table, *c_answers(library, model, rows.to_numpy(float)))
+    for name, texts in (("m_columns", X.columns), ("m_labels", model.classes_)):
+        found = (ctypes.c_char_p * len(texts)).in_dll(library, name)
+        assert [text.decode() for text in found] == list(texts)
+
+
+LEVELS = [
+    "Dark green",
+    "Straße",
+    "ΟΔΟΣ",
+    "a",
+    "A",
+    "é",
+    "2",
+    "0.5",
+    "-10",
+    "007",
+    "1.2.0",
+    "x+y",
+    "NA",
+]
+
+
+@pytest.fixture(scope="module", params=[pytest.param(in_c, marks=needs_compiler), in_onnx])
+def spelled(request, tmp_path_factory):
+    X = pd.DataFrame({"kind": LEVELS * 4})
+    model = make_pipeline(TableEncoder(categorical=["kind"]), CoresetSVR(100, 0, random_state=0))
+    model.fit(X, np.arange(52) % 13 + np.arange(52) // 13 * 0.01)
+    return model, request.param(model, tmp_path_factory.mktemp("spelled"))
+
+
+@given(
+    st.sampled_from([str, str.upper, str.lower, str.title, str.swapcase]),
+    st.sampled_from(
+        ["{}", " {}", "{}\t ", "\u3000{}", "+{}", "{}.0", "{}0", "{}.", "{}x", "{0} {0}"]
+    ),
+    st.sampled_from(["NFC", "NFD"]),
+    st.sampled_from([" ", "   ", "\u00a0", ""]),
+)
+def test_a_category_is_known_by_the_same_spellings(spelled, case, around, form, space):
+    model, answer = spelled
+    texts = [around.format(case(level).replace(" ", space)) for level in LEVELS]
+    rows = pd.DataFrame({"kind": [unicodedata.normalize(form, text) for text in texts]})
+    assert_agrees(model, rows, answer)
+
+
+@pytest.mark.skipif(not shutil.which("avr-gcc"), reason="needs avr-gcc")
+@pytest.mark.parametrize("model", [CoresetSVR(n_core=200), CoresetRegressor("8kB")], ids=repr)
+def test_on_an_avr_the_tables_stay_in_flash(model, tmp_path):
+    X, y, _ = table(0)
+    front = [] if hasattr(model, "max_size") else [TableEncoder()]
+    model = make_pipeline(*front, model).fit(X, y)
+    corelet.export(model if front else model[-1], tmp_path / "m.c")
+    main = '#include "m.h"\ndouble row[m_N_COLUMNS];\n'
+    main += 'int main(void) { row[2] = m_level(2, "Oslo"); return m_predict(row) > 1; }'
+    (tmp_path / "main.c").write_text(main)
+    flags = ["-mmcu=atmega328p", "-Os", "-std=c99", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run(["avr-gcc", *flags, "main.c", "m.c", "-lm"], cwd=tmp_path, check=True)
+    sizes = subprocess.check_output(["avr-size", "a.out"], cwd=tmp_path).split()
+    assert int(sizes[7]) < 200 < int(sizes[6])
+
+
+def test_onnx_names_a_column_that_float32_blurs(tmp_path):
+    X, y = blobs(200)
+    X[:, 1] += 1.7e9
+    model = CoresetClassifier("8kB", random_state=0).fit(X, y)
+    pytest.importorskip("onnx")
+    with pytest.warns(UserWarning, match="float32.*'x1'"):
+        corelet.export(model, tmp_path / "m.onnx")
+    if shutil.which("cc"):
+        assert_agrees(model, X, in_c(model, tmp_path))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {1999: np.arange(60) / 9},
+        {"v": [[a, a % 7.0] for a in range(60)]},
+        {"v": [{"a": a / 2, "b": "uvw"[a % 3]} for a in range(60)]},
+        {"week": pd.period_range("2021-01-04", periods=6, freq="W").repeat(10)},
+        {"at": pd.date_range("2021-03-01", periods=60, freq="5h", tz="Asia/Tokyo")},
+        {"took": pd.to_timedelta(np.arange(60) ** 2, "s")},
+        {"day": 20240101 + np.arange(60) // 3},
+    ],
+    ids=lambda column: str(*column),
+)
+def test_the_module_reads_the_frames_that_the_model_does(column, tmp_path):
+    X = pd.DataFrame(column)
+    model = CoresetRegressor("8kB", random_state=0).fit(X, np.arange(60.0))
+    assert_agrees(model, X, in_python(model, tmp_path))
+
+
+def test_the_module_reads_a_files_dialect_or_names_the_column(cli, tmp_path):
+    X, y = blobs(200)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.rint(30 * X[:, 1]), "D")
+    texts = {"a": [f"{a:.2f}".replace(".", ",") for a in X[:, 0]], "day": days.strftime("%Y-%m-%d")}
+    rows = pd.DataFrame(texts)
+    rows.assign(y=y).to_csv("data.csv", sep=";", index=False)
+    cli("train data.csv --proba -o m.corelet")
+    model = corelet.load("m.corelet")
+    answer = in_python(model, tmp_path)
+    assert isinstance(model, EncodedModel)
+    assert_agrees(model, rows, answer)
+    assert_agrees(model, rows.assign(day=days.strftime("%Y%m%d")), answer)
+    for name, text in (("a", "1.5"), ("day", "2024")):
+        with pytest.raises(ValueError, match=f"Column '{name}'"):
+            answer(rows.assign(**{name: text}))
+
+
+def test_the_module_reads_unnamed_columns(tmp_path):
+    X, y = blobs(200)
+    X[::7, 0] = np.nan
+    model = CoresetClassifier(random_state=0).fit(X, y)
+    assert_agrees(model, X, in_python(model, tmp_path))
 
 
 def test_the_message_names_the_format(cli):
@@ -167,20 +384,3 @@ def test_the_message_names_the_format(cli):
     cli("train data.npz -o m.corelet")
     for arguments, name in (("m.c", "C99"), ("m.py", "Python"), ("n.c --format libsvm", "LIBSVM")):
         assert name in cli(f"export m.corelet -o {arguments}").out
-
-
-def test_the_module_reads_decimal_commas_and_unnamed_columns(cli, tmp_path):
-    X, y = blobs(200)
-    table = pd.DataFrame(
-        {
-            "a": [f"{40 + a:.3f}" for a in X[:, 0]],
-            "b": [f"{b:.2f}".replace(".", ",") for b in X[:, 1]],
-        }
-    )
-    table.assign(y=y).to_csv("data.csv", sep=";", index=False)
-    cli("train data.csv --decimal , --proba -o m.corelet")
-    model = corelet.load("m.corelet")
-    assert_agrees(model, table, *python_answers(model, table.to_dict("list"), tmp_path))
-    X[::7, 0] = np.nan
-    model = CoresetClassifier(random_state=0).fit(X, y)
-    assert_agrees(model, X, *python_answers(model, X, tmp_path))

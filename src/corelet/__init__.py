@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from corelet.estimators.matching import GradientMatching
     from corelet.estimators.one_class import CoresetOneClassSVM
     from corelet.estimators.search import CoresetSearchCV
-    from corelet.estimators.storage import load, save
     from corelet.estimators.svr import CoresetSVR
     from corelet.estimators.table_encoder import TableEncoder
     from corelet.experiments.additive import AdditiveModel
     from corelet.exports import export
+    from corelet.model_file import load, save
 
 __version__ = "0.2.0"
 __all__ = [
@@ -53,8 +53,8 @@ _HOMES = {
     "EncodedModel": "estimators.encoded",
     "GradientMatching": "estimators.matching",
     "TableEncoder": "estimators.table_encoder",
-    "load": "estimators.storage",
-    "save": "estimators.storage",
+    "load": "model_file",
+    "save": "model_file",
 }
 
 register_former_modules()

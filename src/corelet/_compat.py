@@ -49,9 +49,16 @@ def _encoded_model(name: str) -> Any:
     return sys.modules["corelet"].EncodedModel
 
 
+def with_score(history: dict[str, Any]) -> dict[str, Any]:
+    """An automatic model's "score" is stored as "merit", and can be read under both names."""
+    return history | {"score": history["merit"]} if "merit" in history else history
+
+
 def upgrade_state(old: dict[str, Any]) -> dict[str, Any]:
     """An estimator's pickled state, as this release would have written it."""
     state = {_RENAMED.get(name, name): value for name, value in old.items()}
+    if "history_" in state:
+        state["history_"] = with_score(state["history_"])
     if "_expansion" in state:
         fields = vars(state.pop("_expansion"))
         state["model_"] = fields | {

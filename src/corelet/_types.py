@@ -1,5 +1,6 @@
 """Type names shared by every layer."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -16,6 +17,11 @@ Notify: TypeAlias = Callable[[str], None]
 
 def ignore(notice: str) -> None:
     """The listener that drops notices."""
+
+
+def warn(notice: str) -> None:
+    """The listener that makes each notice a warning."""
+    warnings.warn(notice, stacklevel=3)
 
 
 def silent(stage: str, done: int, total: int | None) -> None:

@@ -92,15 +92,17 @@ SMALL_TABLE_ROWS = 3000
 # A larger model must gain this many standard errors, and this share of the loss, to be taken.
 AUTO_DEVIATIONS, AUTO_LEAST_GAIN = 1.0, 0.003
 # Under a user's scorer, whose noise is unknown, it must gain this share of the score.
-AUTO_LEAST_MERIT = 0.001
+AUTO_LEAST_SCORE_GAIN = 0.001
 # A map is learned with so many points, this rank at most, and for so many steps or epochs.
 MAP_POINTS, MAP_RANK, MAP_STEPS, MAP_EPOCHS = 128, 48, 2000, 100
 # Under a size limit it may have more points and less rank, beside the archive's own bytes.
 MAX_MAP_POINTS, SMALL_MAP_RANK, MAP_OVERHEAD_BYTES = 768, 24, 1700
 # Ridge costs the cube of a cell's rows, and gains from neighbours more than a hinge does.
 RIDGE_CELL_ROWS, RIDGE_WIDENING, MAX_RIDGE_ROWS, RIDGE_TRIAL_CELLS = 600, 2.0, 3500, 8
+# Of a splitter's splits, an automatic model uses at most so many: each costs a fit.
+MOST_SPLITS = 10
 # A machine on patches takes about this many bytes for each picture that it learns from.
-PATCH_ROOM = 1000
+PATCH_BYTES = 1000
 # Text is hashed into this many features for its words, and as many for its characters.
 TEXT_FEATURES = 1 << 15
 # An array is standardised if a column lies this many deviations from 0, which float32 would blur.
@@ -128,6 +130,10 @@ NEIGHBOUR_ROWS = 8000
 # Weights past this many times the typical one would draw every core point and mask all progress.
 # They are capped while points are chosen, and the final solve is precise.
 UNEVEN_WEIGHTS = 1000
+# A held-out row has near copies if, among so many neighbours, one is twice as far as the one
+# before; ten times if that is the nearest, which chance often parts from the rest. A warning comes
+# if this share of so many rows have: on ordinary tables under a third do.
+MOST_COPIES_SEEN, COPY_JUMP, LONE_COPY_JUMP, COPY_SHARE, COPY_PROBES = 100, 2, 10, 0.6, 48
 
 # Tuning and calibration -------------------------------------------------------------------------
 
@@ -138,6 +144,8 @@ TUNING_ROWS, TUNING_SCORED_ROWS = 60_000, 5000
 # Likewise for calibration, whose one number needs fewer.
 CALIBRATION_ROWS, CALIBRATION_SCORED_ROWS = 50_000, 3000
 
+# A table of counts is spread over the folds as at most about so many rows.
+COUNTED_ROWS = 2000
 # Intervals come from this share of the rows, and from no more than so many.
 INTERVAL_SHARE, INTERVAL_ROWS = 0.2, 2000
 # Of fewer rows than this, that share may well be empty.

@@ -79,7 +79,9 @@ def train(
         task = fit.task_for(model)
         # Flags are checked before the file is read. Those that leave the task open suit classes.
         fit.estimator_for(model, task or "classification", fitting.seed)
-        split = session.split(workspace, data, labels, columns, judging, task, rich=model.auto)
+        split = session.split(
+            workspace, data, labels, columns, judging, task, rich=model.auto, keeps_time=False
+        )
         estimator = fit.estimator_for(model, split.file.survey.task, fitting.seed)
         unset = [name for name in ("C", "gamma", "theta", "mu") if getattr(model, name) is None]
         certify = running.json or draw

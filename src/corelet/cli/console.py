@@ -11,6 +11,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SETTING = re.compile(r"(?<![^ (])`([A-Za-z_]+)`")
 _FLAGS = {
     "class_weight": "--balanced",
+    "groups": "--group",
     "max_memory": "--memory",
     "probability": "--proba",
     "scale": "--no-scale",

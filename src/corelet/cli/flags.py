@@ -94,9 +94,7 @@ class Scoring:
     group: Annotated[
         str | None, _option(_COLUMNS, "Hold out whole groups of this column, such as customers.")
     ] = None
-    time: Annotated[str | None, _option(_COLUMNS, "Hold out the latest rows by this column.")] = (
-        None
-    )
+    time: Annotated[str | None, _option(_COLUMNS, "Judge on later rows, by this column.")] = None
     report: Annotated[Path | None, _option(None, "Also write an HTML report.")] = None
 
 

@@ -25,16 +25,16 @@ def _class_facts(model: EncodedModel) -> dict[str, Any]:
         calibrated = "of the reweighted classes, not of their true rates"
     return {
         "classes": model.input_format.labels.levels,
-        "probabilities": "none" if output.sharpness is None else calibrated,
+        "probabilities": "none" if output.inverse_temperature is None else calibrated,
         "threshold": output.threshold,
     }
 
 
 def _candidates(history: dict[str, Any]) -> list[tuple[str, str]]:
     """What an automatic model tried, and what it took."""
-    facts = zip(*(history[key] for key in ("candidate", "n_core", "merit", "weight")), strict=True)
+    facts = zip(*(history[key] for key in ("candidate", "n_core", "score", "weight")), strict=True)
     return [
-        ("Chosen" if weight else "Tried", f"{name}; {n_core:,} points; merit {score:.4f}")
+        ("Chosen" if weight else "Tried", f"{name}; {n_core:,} points; score {score:.4f}")
         for name, n_core, score, weight in facts
     ]
 

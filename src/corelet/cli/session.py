@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from corelet._atomic import check_outputs
 from corelet._progress import progress_bar
@@ -16,7 +17,7 @@ from corelet.io.options import ReadOptions
 from corelet.rows import use_threads
 from corelet.rows.checkpoint import open_checkpoint
 from corelet.rows.memory import memory_budget, require_memory
-from corelet.tables.columns import Style
+from corelet.tables.dialect import Style
 from corelet.workflows.split import Files, Split, read_split
 from corelet.workflows.workspace import ColumnChoices, Workspace
 
@@ -35,13 +36,20 @@ def split(
     scoring: Scoring,
     task: str | None,
     spared: int = 1,
-    rich: bool = False,
+    **options: Any,
 ) -> Split:
     """Read the training file as the flags say."""
     files = Files(data, labels.labels, scoring.test, scoring.test_labels)
     roles = columns.drop or (), columns.categorical or (), columns.numeric or ()
     choices = ColumnChoices(
-        labels.label, columns.weight, *roles, columns.scale, task, scoring.group, scoring.time, rich
+        labels.label,
+        columns.weight,
+        *roles,
+        columns.scale,
+        task,
+        scoring.group,
+        scoring.time,
+        **options,
     )
     return read_split(workspace, files, choices, spared)
 

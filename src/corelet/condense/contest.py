@@ -30,8 +30,7 @@ def choose_rows(pool: Block, goal: Goal) -> Outcome:
     priors = totals / totals.sum()
     importance = priors if goal.weighted else np.full(n_classes, 1 / n_classes)
     train, held = (
-        _rebalanced(part, importance)
-        for part in _hold_out(pool, counts, budget, importance, goal.seed)
+        _rebalanced(part, importance) for part in _hold_out(pool, counts, budget, importance, goal)
     )
     maker = Candidates(train, budget, goal.seed)
     weight = (priors * budget.sum() / budget)[maker.labels]
@@ -43,21 +42,19 @@ def choose_rows(pool: Block, goal: Goal) -> Outcome:
 
 
 def _hold_out(
-    pool: Block, counts: Array, budget: Array, importance: Array, seed: int
+    pool: Block, counts: Array, budget: Array, importance: Array, goal: Goal
 ) -> tuple[Block, Block]:
     """Training and held-out rows. A class with none to spare is judged on its training rows."""
     spare = np.minimum((policy.CONTEST_SHARE * counts).astype(int), counts - budget)
     quota = share_out(policy.CONTEST_ROWS, importance, np.where(spare > 0, spare, counts), least=1)
-    order = np.lexsort((pool.uniform(seed + seeds.CONTEST_ROWS), pool.y))
-    rank = np.empty(len(pool), int)
-    rank[order] = np.arange(len(pool)) - (np.cumsum(counts) - counts)[pool.y[order]]
-    judging = rank < quota[pool.y]
-    return pool[~judging | (spare == 0)[pool.y]], pool[judging]
+    judging = goal.validation.hold_out_counts(pool, quota, goal.seed + seeds.CONTEST_ROWS)
+    is_short = (spare == 0) | (np.bincount(pool.y, ~judging) < budget)
+    return pool[~judging | is_short[pool.y]], pool[judging]
 
 
 def _rebalanced(block: Block, importance: Array) -> Block:
     totals = np.bincount(block.y, block.weight)
-    return replace(block, weight=block.weight * (importance / totals)[block.y])
+    return replace(block, weight=block.weight * (importance[block.y] / totals[block.y]))
 
 
 def _make_candidates(
@@ -117,20 +114,20 @@ def _taught(maker: Candidates, random: Block, movable: Array, goal: Goal) -> Blo
     real = maker.real[np.argsort(maker.real.uniform(goal.seed))[: policy.TAUGHT_ROWS]]
     if len(np.unique(real.y)) < len(maker.budget):
         real = maker.real
-    chances = boosted_answers(real, real.X, goal.seed, max_iter=50)
+    proba = boosted_answers(real, real.X, goal.seed, max_iter=50)
     is_soft = goal.weighted and not goal.real_only
-    interest = doubt(chances) if is_soft else np.ones(len(real))
+    interest = doubt(proba) if is_soft else np.ones(len(real))
     clock = -np.log(real.uniform(goal.seed + seeds.SUMMARY_DRAW)) / (real.weight * interest)
     parts = []
     for k in range(len(maker.budget)):
         usual = random[maker.labels == k]
-        suits = chances[:, k] >= policy.LEAST_COPY if is_soft else chances.argmax(axis=1) == k
+        suits = proba[:, k] >= policy.LEAST_COPY if is_soft else proba.argmax(axis=1) == k
         own = np.flatnonzero(suits & (real.y == k) if goal.real_only else suits)
         if len(own) < len(usual) or not movable[maker.labels == k].all():
             parts.append(usual)
             continue
         own = own[np.argsort(clock[own])[: len(usual)]]
-        shares = chances[own, k] / interest[own] if is_soft else interest[own]
+        shares = proba[own, k] / interest[own] if is_soft else interest[own]
         weight = shares * usual.weight.sum() / shares.sum()
         index = np.where(real.y[own] == k, real.index[own], -1)  # Relabelled, it is no real row.
         parts.append(Block.of_classes(real.X[own], usual.y, weight, index))

@@ -10,6 +10,7 @@ import numpy as np
 from corelet._types import Array, Matrix, Progress
 from corelet.condense.domain import Domain
 from corelet.rows import Block
+from corelet.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Goal:
     clock: Clock
     seed: int
     progress: Progress
+    validation: Validation
 
 
 @dataclass(frozen=True)

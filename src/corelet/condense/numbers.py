@@ -30,10 +30,12 @@ def choose_number_rows(pool: Block, goal: Goal) -> Outcome:
     """Condense the rows, which stay as they are if they are few enough."""
     if len(pool) <= (size := int(goal.budget[0])):
         return Outcome(pool, "random")
-    order = np.argsort(pool.uniform(goal.seed + seeds.CONTEST_ROWS))
     n_held = int(min(policy.CONTEST_ROWS, policy.CONTEST_SHARE * len(pool), len(pool) - size))
-    real = pool[np.sort(order[n_held:])]
-    held = pool[order[:n_held]] if n_held > 1 else real
+    marks = goal.validation.hold_out_counts(
+        pool, np.array([n_held]), goal.seed + seeds.CONTEST_ROWS
+    )
+    real = pool[~marks] if (~marks).sum() >= size else pool
+    held = pool[marks] if marks.sum() > 1 else real
     maker = Candidates(replace(real, y=real.stratum), goal.budget, goal.seed)
     centres, even = maker.kmeans(), np.ones(size)
     medoids = replace(real[maker.nearest_real(centres)], weight=even)
@@ -97,8 +99,8 @@ def _learn(
     rows, targets = np.array(dense(start.X), float), (start.y - mean) / scale
     radius = float(np.sqrt(rows.var(axis=0).sum())) or 1.0
     movers = Adam(rows, rate * radius, n_steps), Adam(targets, 2 * rate, n_steps)
-    chances, losses = real.weight / real.weight.sum(), []
-    batches = np.random.default_rng(goal.seed).choice(len(real), (n_steps, _BATCH), p=chances)
+    proba, losses = real.weight / real.weight.sum(), []
+    batches = np.random.default_rng(goal.seed).choice(len(real), (n_steps, _BATCH), p=proba)
     for step in timed_steps(movers, n_steps, goal.clock):
         seen = goal.domain.snap(rows)
         loss, *gradients = ridge_gradient(seen, targets, real[batches[step]], ridge, hold)

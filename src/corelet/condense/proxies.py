@@ -22,7 +22,7 @@ class Proxy(ABC):
         self.labels, self.weight = labels, weight
         self.members = np.eye(labels.max() + 1, dtype=np.float32)[labels]
         # Accuracy ignores the scale of the scores, so the loss chooses its own temperature.
-        self.sharpness = 1.0
+        self.inverse_temperature = 1.0
 
     @abstractmethod
     def gradient(self, rows: Array, batch: Block) -> tuple[float, Array]:
@@ -34,18 +34,20 @@ class Proxy(ABC):
 
     def cross_entropy(self, scores: Array, y: Array) -> tuple[float, Array]:
         """The mean loss of the tempered scores and its gradient; then the temperature adapts."""
-        logits = self.sharpness * scores
-        log_chances = log_softmax(logits, axis=1)
+        logits = self.inverse_temperature * scores
+        log_proba = log_softmax(logits, axis=1)
         own = np.arange(len(y)), y
-        residual = np.exp(log_chances)
+        residual = np.exp(log_proba)
         residual[own] -= 1
-        gradient = residual * (self.sharpness / len(y))
+        gradient = residual * (self.inverse_temperature / len(y))
         self.temper(float((residual * logits).sum() / len(y)))
-        return -float(log_chances[own].mean()), gradient
+        return -float(log_proba[own].mean()), gradient
 
     def temper(self, slope: float) -> None:
-        """Descend in the logarithm of the sharpness."""
-        self.sharpness = min(self.sharpness * float(np.exp(-0.3 * np.clip(slope, -1, 1))), 1e4)
+        """Descend in the logarithm of the inverse_temperature."""
+        self.inverse_temperature = min(
+            self.inverse_temperature * float(np.exp(-0.3 * np.clip(slope, -1, 1))), 1e4
+        )
 
 
 class NeighbourProxy(Proxy):
@@ -53,15 +55,15 @@ class NeighbourProxy(Proxy):
 
     def __init__(self, labels: Array, weight: Array, radius: float) -> None:
         super().__init__(labels, weight)
-        self._kernel, self.sharpness = Kernel(gamma=1 / radius**2), 10.0
+        self._kernel, self.inverse_temperature = Kernel(gamma=1 / radius**2), 10.0
 
     def gradient(self, rows: Array, batch: Block) -> tuple[float, Array]:
         basis = Basis(self._kernel, rows, rows.dtype)
-        logits = -self.sharpness * basis.distances(batch.X)
+        logits = -self.inverse_temperature * basis.distances(batch.X)
         votes, log_all = _softmax(logits)
         own_votes, log_own = _softmax(np.where(batch.y[:, None] == self.labels, logits, -np.inf))
         residual = (votes - own_votes) / len(batch)
-        gradient = basis.point_gradient(batch.X, -self.sharpness * residual)
+        gradient = basis.point_gradient(batch.X, -self.inverse_temperature * residual)
         self.temper(float(np.vdot(residual, logits)))
         return float((log_all - log_own).mean()), gradient
 
@@ -100,46 +102,44 @@ class LogisticProxy(Proxy):
             n_rounds += 20
         for _ in range(n_rounds):  # The rows barely moved, so the last fit is a close start.
             self._newton_step(design)
-        coef, chances = self._coef, np.exp(self._fit(design, self._coef)[1])
+        coef, proba = self._coef, np.exp(self._fit(design, self._coef)[1])
 
         scores = batch.X @ coef[:-1] + (coef[-1] - origin @ coef[:-1])
         loss, residual = self.cross_entropy(scores, batch.y)
         totals = residual.sum(axis=0)
         in_coef = np.vstack([batch.X.T @ residual - np.outer(origin, totals), totals])
-        adjoint = self._adjoint = self._solve(design, chances, in_coef, self._adjoint)
-        bent = self._bend(chances, design @ adjoint)
-        slope = (self._row_C * (chances - self.members)).astype(rows.dtype)
+        adjoint = self._adjoint = self._solve(design, proba, in_coef, self._adjoint)
+        bent = self._bend(proba, design @ adjoint)
+        slope = (self._row_C * (proba - self.members)).astype(rows.dtype)
         return loss, -(slope @ adjoint[:-1].T + bent @ coef[:-1].T)
 
     def _fit(self, design: Array, coef: Array) -> tuple[float, Array]:
-        log_chances = log_softmax(design @ coef, axis=1)
-        objective = (
-            np.square(coef[:-1]).sum() / 2 - (self._row_C * self.members * log_chances).sum()
-        )
-        return float(objective), np.maximum(log_chances, -40)
+        log_proba = log_softmax(design @ coef, axis=1)
+        objective = np.square(coef[:-1]).sum() / 2 - (self._row_C * self.members * log_proba).sum()
+        return float(objective), np.maximum(log_proba, -40)
 
     def _newton_step(self, design: Array) -> None:
-        objective, log_chances = self._fit(design, self._coef)
-        chances = np.exp(log_chances)
-        gradient = design.T @ (self._row_C * (chances - self.members)).astype(design.dtype)
+        objective, log_proba = self._fit(design, self._coef)
+        proba = np.exp(log_proba)
+        gradient = design.T @ (self._row_C * (proba - self.members)).astype(design.dtype)
         gradient[:-1] += self._coef[:-1]
-        step = self._solve(design, chances, gradient, None)
+        step = self._solve(design, proba, gradient, None)
         for shrink in (1, 0.25, 0.05, 0.01):
             if self._fit(design, self._coef - shrink * step)[0] <= objective + 1e-12 * objective:
                 self._coef = self._coef - shrink * step
                 return
 
-    def _bend(self, chances: Array, move: Array) -> Array:
+    def _bend(self, proba: Array, move: Array) -> Array:
         """How the weighted residuals answer a move of the scores."""
-        centred = move - (chances * move).sum(axis=1, keepdims=True)
-        return np.asarray(self._row_C * chances * centred, move.dtype)
+        centred = move - (proba * move).sum(axis=1, keepdims=True)
+        return np.asarray(self._row_C * proba * centred, move.dtype)
 
-    def _solve(self, design: Array, chances: Array, target: Array, start: Array | None) -> Array:
+    def _solve(self, design: Array, proba: Array, target: Array, start: Array | None) -> Array:
         """The inverse Hessian times ``target``, by a few rounds of conjugate gradients."""
 
         def multiply(flat: Array) -> Array:
             vector = flat.reshape(target.shape)
-            product = design.T @ self._bend(chances, design @ vector)
+            product = design.T @ self._bend(proba, design @ vector)
             product[:-1] += vector[:-1]
             product[-1] += 1e-6 * vector[-1]
             return np.asarray(product.ravel())

@@ -7,7 +7,7 @@ from corelet.condense.evaluators import by_prototype
 from corelet.condense.heads import Groups, run_heads
 from corelet.condense.matching import Rates, replay, restart_batches
 from corelet.rows import Block, split
-from corelet.rows.block import stratified_folds
+from corelet.validation import Validation
 
 LENGTHS = (1, 2, 3, 5, 7, 10, 15, 20, 30)
 _FOLDS = 5
@@ -23,11 +23,11 @@ def score_lengths(
 
     A shorter loop's heads are a prefix of the longest's, so one run serves every length.
     """
-    folds = stratified_folds(sample, _FOLDS, seed)
+    everything = [(np.arange(len(sample)),) * 2]  # One row of each class is its own judge.
     right, activity = np.zeros(len(LENGTHS)), np.ones(LENGTHS[-1])
     seen = np.zeros(len(sample), bool)
-    for fold in np.unique(folds):
-        rows, held = split(sample[folds != fold]), sample[folds == fold]
+    for train, scored in Validation().folds(sample, _FOLDS, seed) or everything:
+        rows, held = split(sample[train]), sample[scored]
         groups, ends = Groups.of(rows, tau), [samples] * len(LENGTHS)
         for batch in restart_batches(groups, heads, LENGTHS[-1], memory):
             run = run_heads(
@@ -38,7 +38,7 @@ def score_lengths(
                 ends[slot] = path[-1]
             activity = np.minimum(activity, trace.real_activity.mean(axis=0))
         right += [held.weight @ (by_prototype(end, held.X) == held.y) for end in ends]
-        seen |= folds == fold
+        seen[scored] = True
         if seen.sum() >= _ENOUGH_ROWS:
             break
     accuracy = right / sample.weight[seen].sum()

@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from corelet import policy
 from corelet._types import Array, Matrix
 from corelet.rows import Block, dense, seeds
-from corelet.rows.block import capped_chances
+from corelet.rows.block import capped_probabilities
 
 # Learns from some rows, and gives those very rows each class's probability, or their targets.
 Teacher = Callable[[Block], Array]
@@ -35,9 +35,9 @@ def boosted_answers(rows: Block, X: Matrix, seed: int, **settings: object) -> Ar
     return np.column_stack([booster.predict(dense(X)) for booster in boosters])
 
 
-def doubt(chances: Array) -> Array:
+def doubt(proba: Array) -> Array:
     """How much a row has to teach: most where the teacher is unsure."""
-    surest = chances.max(axis=1)
+    surest = proba.max(axis=1)
     return np.asarray(np.sqrt(surest * np.maximum(1 - surest, 0)) + policy.SURE_ROW_CLAIM)
 
 
@@ -60,13 +60,13 @@ def summarise(
     for n_left in range(n_rounds, 0, -1):
         is_last = n_left == 1 or is_hurried()
         # The last round takes a little too much, so that the rows can be trimmed to the size.
-        room = 1.02 * size + 2 if is_last else size / n_rounds * (n_rounds - n_left + 1)
+        quota = 1.02 * size + 2 if is_last else size / n_rounds * (n_rounds - n_left + 1)
         claims = pool.weight * interest
-        count = max(room - float(copies @ is_drawn), 1) / float(np.average(copies, weights=claims))
-        chances = capped_chances(claims * np.where(is_drawn, 1e-9, 1), count)
-        steps = np.floor(np.cumsum(chances[order]) + rng.random())
+        count = max(quota - float(copies @ is_drawn), 1) / float(np.average(copies, weights=claims))
+        proba = capped_probabilities(claims * np.where(is_drawn, 1e-9, 1), count)
+        steps = np.floor(np.cumsum(proba[order]) + rng.random())
         is_drawn[order[np.diff(steps, prepend=0) > 0]] = True
-        chance += capped_chances(claims, count)
+        chance += capped_probabilities(claims, count)
         rows = _written(pool, answers, is_drawn, np.minimum(chance, 1), size, seed)
         if is_last:
             break
@@ -76,11 +76,11 @@ def summarise(
     return rows
 
 
-def _likely(chances: Array) -> Array:
+def _likely(proba: Array) -> Array:
     """The classes that each row is written with."""
-    ranked = np.sort(chances, axis=1)
+    ranked = np.sort(proba, axis=1)
     bar = np.maximum(ranked[:, -min(policy.MOST_COPIES, ranked.shape[1])], policy.LEAST_COPY)
-    return np.asarray(chances >= np.minimum(bar, ranked[:, -1])[:, None])
+    return np.asarray(proba >= np.minimum(bar, ranked[:, -1])[:, None])
 
 
 def _written(

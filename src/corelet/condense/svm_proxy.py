@@ -29,7 +29,7 @@ class SVMProxy(Proxy):
         tol: float = 1e-2,
     ) -> None:
         super().__init__(labels, weight)
-        self._kernel, self._C, self._tol, self.sharpness = kernel, C, tol, 3.0
+        self._kernel, self._C, self._tol, self.inverse_temperature = kernel, C, tol, 3.0
         self._rescale = rescale and kernel.name != "linear"
         self._pairs = np.triu_indices(self.members.shape[1], 1)
 

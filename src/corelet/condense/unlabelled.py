@@ -93,8 +93,8 @@ def _learn(real: Block, start: Block, kernel: Kernel, goal: Goal) -> Array | Non
         return None
     rows, shares = np.array(dense(start.X), float), start.weight / start.weight.sum()
     mover = Adam(rows, _RATE / np.sqrt(kernel.gamma), n_steps)
-    chances = real.weight / real.weight.sum()
-    batches = np.random.default_rng(goal.seed).choice(len(real), (n_steps, _BATCH), p=chances)
+    proba = real.weight / real.weight.sum()
+    batches = np.random.default_rng(goal.seed).choice(len(real), (n_steps, _BATCH), p=proba)
     for step in timed_steps([mover], n_steps, goal.clock):
         seen, batch = goal.domain.snap(rows), real.X[batches[step]]
         basis = Basis(kernel, seen, np.float64)

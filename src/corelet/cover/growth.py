@@ -14,9 +14,10 @@ from corelet.problem import Problem
 from corelet.problem.comparing import beats_guess, mean_gain
 from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, Rows, parallel_map, seeds, stack
-from corelet.solvers.design import Design, KernelBlock, held_out
+from corelet.solvers.design import Design, KernelBlock
 from corelet.solvers.objective import scores
 from corelet.solvers.span import solve_in_span
+from corelet.validation import HoldOut, Scored
 
 _ROWS_PER_CENTRE = 6
 # A stage only has to show where the errors are.
@@ -48,41 +49,36 @@ def first_points(data: Dataset, limit: int, auto: bool, seed: int) -> Matrix:
     return _centres(data.rows, budget, data.weights, seed)
 
 
-def held_out_share(n_rows: int) -> float:
-    """The share of the rows that judges a core set."""
-    return min(0.2, max(0.1, 2000 / n_rows), policy.MAX_HELD_OUT / n_rows)
-
-
 def grow(
     design: Design,
     problem: Problem,
     start: Array | None,
     *,
     limit: int,
-    auto: bool,
+    hold_out: HoldOut,
     judge_last: bool,
     memory: int,
     seed: int,
     progress: Progress,
     learnable: Callable[[], bool],
 ) -> tuple[Design, Array | None, list[Stage], bool]:
-    """Double the core set up to ``limit`` or, if ``auto``, while held-out accuracy pays for it.
+    """Double the core set up to ``limit`` or, with held-out rows, while their accuracy pays.
 
     A model that is no better than a guess grows on if the rows are ``learnable``. Returns the
     design, coefficients to start its solve from, the stages that were judged, and whether it wants
     more.
     """
     problem = problem.smoothed()
-    share = held_out_share(design.n_rows) if auto else 0.0
+    auto = bool(hold_out.share)
     coef, target, wants_more, earlier = start, len(design.basis), False, None
     stages: list[Stage] = []
     while target < limit or (auto and judge_last):
-        training = design.without(share, seed) if auto else design
+        training = design.without(hold_out) if auto else design
         coef = solve_in_span(
             training, problem, coef, tol=_STAGE_TOL, max_iter=_STAGE_ITER, progress=progress
         ).coef
         graded = design.features.derive(
-            partial(_grade, problem=problem, coef=coef, share=share, seed=seed), keep=True
+            partial(_grade, problem=problem, coef=coef, hold_out=hold_out), keep=True
         )
         if auto:
             stage, earlier = _judge(graded, problem.task, len(design.basis), earlier)
@@ -134,8 +130,8 @@ class _GradedBlock(Block):
     held_weight: Array
 
 
-def _grade(block: KernelBlock, problem: Problem, coef: Array, share: float, seed: int) -> Block:
-    decision, aside = scores(block.X, coef), held_out(block, share, seed)
+def _grade(block: KernelBlock, problem: Problem, coef: Array, hold_out: HoldOut) -> Block:
+    decision, aside = scores(block.X, coef), hold_out.marks(block)
     slope = np.abs(problem.terms(block.y, decision).slope).sum(axis=1) * block.weight * ~aside
     rows = replace(block.with_rows(block.source), weight=slope)
     return _GradedBlock(
@@ -143,17 +139,16 @@ def _grade(block: KernelBlock, problem: Problem, coef: Array, share: float, seed
     )
 
 
-def _held_rows(block: _GradedBlock) -> Block:
-    """The held-out rows, with their scores in ``X``."""
-    return replace(block.with_rows(block.scores), weight=block.held_weight)[block.held_weight > 0]
+def _held_rows(block: _GradedBlock) -> Scored:
+    return Scored(block.scores, block.y, block.held_weight, block.index)[block.held_weight > 0]
 
 
 def _judge(graded: Rows, task: Task, n_points: int, earlier: Array | None) -> tuple[Stage, Array]:
     """The stage, and each held-out row's soft error, to compare the next stage's with."""
-    held = graded.derive(_held_rows).collect()
+    held = Scored.join(graded.map(_held_rows))
     if not len(held):
         return Stage(n_points, 0.0, 0.0, True, 0.0, 0.0), np.empty(0)
-    errors, soft = task.errors(held.X, held.y)
+    errors, soft = task.errors(held.scores, held.y)
     gain, noise = mean_gain(soft if earlier is None else earlier, soft, held.weight)
     means = (float(np.average(each, weights=held.weight)) for each in (errors, soft))
     return Stage(
@@ -161,11 +156,9 @@ def _judge(graded: Rows, task: Task, n_points: int, earlier: Array | None) -> tu
     ), soft
 
 
-def held_out_error(design: Design, problem: Problem, coef: Array, share: float, seed: int) -> float:
+def held_out_error(design: Design, problem: Problem, coef: Array, hold_out: HoldOut) -> float:
     """The softened error rate on the held-out rows."""
-    graded = design.features.derive(
-        partial(_grade, problem=problem, coef=coef, share=share, seed=seed)
-    )
+    graded = design.features.derive(partial(_grade, problem=problem, coef=coef, hold_out=hold_out))
     return _judge(graded, problem.task, len(design.basis), None)[0].soft_error
 
 

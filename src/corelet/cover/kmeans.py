@@ -28,15 +28,15 @@ def cluster_means(X: Matrix, weight: Array, clusters: Array, n_clusters: int) ->
     return means[mass > 0].astype(X.dtype)
 
 
-def _nearest(ruler: Basis, X: Matrix, part: slice) -> Array:
-    return ruler.nearest(X[part])[0]
+def _nearest(metric: Basis, X: Matrix, part: slice) -> Array:
+    return metric.nearest(X[part])[0]
 
 
 def lloyd(X: Matrix, weight: Array, centres: Matrix, n_rounds: int) -> Matrix:
     """Move the centres by rounds of k-means, dropping any that no row is nearest to."""
     for _ in range(n_rounds):
-        ruler = Basis(Kernel(), centres, X.dtype)
-        nearest = parallel_map(partial(_nearest, ruler, X), block_slices(X.shape[0]))
+        metric = Basis(Kernel(), centres, X.dtype)
+        nearest = parallel_map(partial(_nearest, metric, X), block_slices(X.shape[0]))
         clusters = np.concatenate(nearest)
         centres = cluster_means(X, weight, clusters, centres.shape[0])
     return centres.tocsr() if sparse.issparse(centres) else centres

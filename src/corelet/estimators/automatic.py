@@ -1,7 +1,7 @@
 """The two estimators that take a raw table and choose everything themselves."""
 
-import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -10,33 +10,39 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from corelet import policy
-from corelet._compat import public
-from corelet._types import Array, Matrix
-from corelet.estimators import inputs, raw
-from corelet.estimators.base import COMMON_CONSTRAINTS, COUNT, draw_seed, fitting
-from corelet.estimators.explaining import column_groups, importances, typical_row
-from corelet.estimators.input_format import InputFormat, labels_of
-from corelet.estimators.predictor import Classifier, Regressor, Updatable
-from corelet.estimators.scoring import (
+from corelet._compat import public, with_score
+from corelet._types import Array, Matrix, Progress, warn
+from corelet.automatic.search import Choice, Request, choose
+from corelet.estimators.base import (
+    COMMON_CONSTRAINTS,
+    COUNT,
+    CV,
     SCORING,
     THRESHOLD,
-    class_measure,
-    number_measure,
-    with_threshold,
+    draw_seed,
+    fitting,
 )
-from corelet.estimators.updating import KeptRows, with_new_levels
+from corelet.estimators.predictor import Classifier, Regressor, Updatable
+from corelet.inputs import arrays, raw
+from corelet.inputs.folds import validation_for, with_splits
+from corelet.inputs.format import InputFormat, labels_of
+from corelet.inspection.explaining import importances, typical_row
 from corelet.kernels import Kernel
 from corelet.kernels.device import check_device_name, find_device
-from corelet.model import Cells, Classes, Model, Pairs, Quantities
+from corelet.model import Cells, Classes, Machine, Model, Pairs, Quantities
 from corelet.model.parts import leaves
 from corelet.problem import Problem, losses
 from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Classification, Regression, Supervised
-from corelet.rows import Block, Dataset, seeds
+from corelet.rows import Dataset, seeds
 from corelet.rows.memory import format_size, memory_budget, parse_size
-from corelet.tables.encoding import TableEncoding
-from corelet.training.automatic import Aim, Chosen, train_automatic
+from corelet.storage.fields import file_content, format_size_of
+from corelet.tables.encoding import MatrixEncoding, TableEncoding
+from corelet.training.scoring import class_measure, number_measure, with_threshold
 from corelet.training.settings import Settings
+from corelet.training.updating import KeptRows, count_categories, with_new_levels
+from corelet.validation import Measure, Scored, Validation
+from corelet.validation.repeats import NEAR_COPIES
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     **COMMON_CONSTRAINTS,
@@ -44,92 +50,125 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "scoring": SCORING,
     "image_shape": [tuple, list, None],
     "device": [str, None],
+    "cv": [StrOptions({"time"}), *CV],
 }
-# A model that is still too large is fitted again in this share of the room.
+# A model that is still too large is fitted again in this share of the budget.
 _SHRINKING = 0.85
-
-
-def _warn_of_a_guess(held: Block, task: Supervised) -> None:
-    """``held`` has the model's scores in ``X``."""
-    usual = np.tile(task.best_constant(held.y, held.weight), (len(held), 1))
-    losses = (task.likelihood(scores, held.y)[0] for scores in (usual, held.X))
-    gain, noise = mean_gain(next(losses), next(losses), held.weight)
-    if len(held) > policy.LEAST_JUDGED_ROWS and gain <= policy.GUESS_DEVIATIONS * noise:
-        warnings.warn(
-            "On held-out rows the model is no better than always giving the commonest class, or "
-            "the mean. It needs more rows, or other columns.",
-            stacklevel=3,
-        )
 
 
 class Automatic(Updatable):
     """Encodes a table if it is given one, and lets held-out rows choose the machine."""
 
     @abstractmethod
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Aim]:
-        """The rows as the solvers take them, and the task."""
+    def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
+        """The rows as the solvers take them, their task, and the user's measure."""
 
     @abstractmethod
-    def _model(self, chosen: Chosen) -> Model: ...
+    def _as_prepared(self, data: Dataset) -> Dataset:
+        """Other rows, in the units and with the class weights of the last fit."""
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit rows ``X``: a raw data frame, an array, a sparse matrix or a Dask collection."""
-        with fitting(self) as progress:
-            self.__dict__.pop("kept_rows_", None)
-            self.__dict__.pop("input_format_", None)
-            expected, features, y, sample_weight = raw.encoded(X, y, sample_weight)
-            data, aim = self._prepare(features, y, sample_weight)
-            self.n_rows_ = data.n_rows
-            if expected is not None:
-                self.input_format_ = replace(expected, labels=labels_of(self))
-                raw.describe_input(self)
-            source = expected or data.source_format or self._input_format()
-            if self.device not in (None, "cpu"):
-                check_device_name(self.device)
-                find_device(self.device)
-            settings = Settings(
-                Kernel(),
-                Problem(losses.squared_hinge(), 1.0, aim.task),
-                memory_budget(self.max_memory),
-                seed=draw_seed(self.random_state),
-                device=None if self.device == "cpu" else self.device,
-                progress=progress,
-            )
-            if data.n_rows <= policy.SMALL_TABLE_ROWS:
-                data = data.merged()
-            aim = replace(aim, image_shape=raw.picture_shape(self.image_shape, source))
-            _warn_of_a_guess(self._fit_within_size(data, settings, aim, source).held, aim.task)
+    @abstractmethod
+    def _model(self, machine: Machine, held: Scored) -> Model:
+        """The model of a machine that the solvers made, given its out-of-fold scores."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit rows ``X``: a raw data frame, an array, a sparse matrix or a Dask collection.
+
+        Rows that share one of ``groups``, such as a patient's visits, are held out together.
+        """
+        self.search(X, y, sample_weight, groups)
         return self
 
-    def _fit_within_size(
-        self, data: Dataset, settings: Settings, aim: Aim, source: InputFormat
-    ) -> Chosen:
-        from corelet.estimators.storage import file_size, format_size_of  # It imports this.
+    def search(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Callable[[Dataset], None]:
+        """Fit, and return the means to fit that choice to more rows. For corelet's own use."""
+        with fitting(self) as progress:
+            self.__dict__.pop("kept_rows_", None)
+            X, y, sample_weight, groups = arrays.in_one_order(X, y, sample_weight, groups)
+            data, request, source = self._encode(X, y, sample_weight)
+            validation = validation_for(data, groups, self.cv)
+            validation = with_splits(validation, self.cv, (X, y, groups), policy.MOST_SPLITS)
+            settings = self._settings(request.task, validation, progress)
+            choice = self._fit_within_size(data, settings, request, source)
+            if choice.has_near_copies:
+                warn(NEAR_COPIES)
+            _warn_of_a_guess(choice.blend.held, request.task)
+        return partial(self._refit, choice, settings, source)
 
+    def _encode(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Request, InputFormat]:
+        """The encoded rows, what is asked of their model, and the format that they came in."""
+        self.__dict__.pop("input_format_", None)
+        expected = raw.fit_format(X)
+        data, task, measure = self._prepare(raw.encode(X, expected) if expected else X, y, weight)
+        self.n_rows_ = data.n_rows
+        if expected is not None:
+            self.input_format_ = replace(expected, labels=labels_of(self))
+            raw.describe_input(self)
+        source = expected or data.source_format or InputFormat.unchanged(self)
+        shape = raw.picture_shape(self.image_shape, source)
+        return data, Request(task, measure, source.encoding.layout, shape), source
+
+    def _settings(self, task: Supervised, validation: Validation, progress: Progress) -> Settings:
+        if self.device not in (None, "cpu"):
+            check_device_name(self.device)
+            find_device(self.device)
+        return Settings(
+            Kernel(),
+            Problem(losses.squared_hinge(), 1.0, task),
+            memory_budget(self.max_memory),
+            seed=draw_seed(self.random_state),
+            device=None if self.device == "cpu" else self.device,
+            progress=progress,
+            validation=validation,
+        )
+
+    def _excess(self, source: InputFormat) -> float:
+        """By how many bytes the file would pass ``max_size``."""
+        if self.max_size is None:
+            return -np.inf
+        is_outer = "input_format_" not in vars(self) and source.encoding.precision == "float32"
+        size = len(file_content(self, source if is_outer else None))
+        return size - parse_size(self.max_size, "`max_size`")
+
+    def _fit_within_size(
+        self, data: Dataset, settings: Settings, request: Request, source: InputFormat
+    ) -> Choice:
         limit = np.inf if self.max_size is None else parse_size(self.max_size, "`max_size`")
-        room = limit if self.max_size is None else limit - format_size_of(source)
-        sample = data.rows.sample(
-            np.full(len(data.strata), 400 / data.n_rows), seeds.PROBE
-        ).collect()
+        budget = limit if self.max_size is None else limit - format_size_of(source)
+        sample = data.rows.sample(np.full(len(data.strata), 400 / data.n_rows), seeds.PROBE)
         while True:
-            chosen = train_automatic(data, settings, replace(aim, room=room))
-            self.model_ = self._model(chosen)
-            self.history_ = {name: np.array(column) for name, column in chosen.history.items()}
-            shares = importances(self.model_, column_groups(source)[1], sample.X)
+            choice = choose(data, settings, replace(request, budget=budget))
+            self.model_ = self._model(choice.machine, choice.blend.held)
+            self.history_ = with_score({k: np.array(v) for k, v in choice.history.items()})
+            shares = importances(self.model_, request.layout.columns, sample.collect().X)
             self.importances_ = shares.astype(np.float16).astype(float)
-            if self.max_size is None or (size := file_size(self, source)) <= limit:
-                return chosen
-            if room <= 0:
+            if (excess := self._excess(source)) <= 0:
+                return choice
+            if budget <= 0:
                 raise ValueError(
                     f"`max_size` is {format_size(limit)}, and the smallest model of these columns "
-                    f"takes {size:,} bytes. Raise it, or drop columns of text or of many "
+                    f"takes {limit + excess:,} bytes. Raise it, or drop columns of text or of many "
                     "categories."
                 )
-            room = (
-                min(_SHRINKING * room, room - (size - limit))
-                if room > 2 * policy.MAP_OVERHEAD_BYTES
-                else 0
-            )
+            is_worth_trying = budget > 2 * policy.MAP_OVERHEAD_BYTES
+            budget = min(_SHRINKING * budget, budget - excess) if is_worth_trying else 0
+
+    def _refit(self, choice: Choice, settings: Settings, source: InputFormat, X: Dataset) -> None:
+        """Under a size limit, a refit that turns out too large is not taken."""
+        with fitting(self):
+            before, data = (self.model_, self.n_rows_), self._as_prepared(X)
+            self.model_ = self._model(choice.refitted(data, settings.memory), choice.blend.held)
+            self.n_rows_ = data.n_rows
+            if self._excess(source) > 0:
+                self.model_, self.n_rows_ = before
+
+    def expected_format(self) -> InputFormat:
+        expected = super().expected_format()
+        if "input_format_" in vars(self) or not isinstance(expected.encoding, MatrixEncoding):
+            return expected
+        fill = typical_row(self.model_.machine, self.n_features_in_)
+        return replace(expected, encoding=replace(expected.encoding, fill=fill))
 
     def importances_for(self, expected: InputFormat) -> Array:
         if "importances_" not in vars(self):  # It has seen one class so far, or is not fitted.
@@ -138,13 +177,10 @@ class Automatic(Updatable):
 
     def _features(self, X: Any) -> Matrix:
         if "input_format_" in vars(self):
-            return self.input_format_.features(X, partial(warnings.warn, stacklevel=4))
+            return self.input_format_.features(X, warn)
         rows = super()._features(X)
-        if (
-            isinstance(rows, np.ndarray) and np.isnan(rows).any()
-        ):  # Training had no gaps to learn from.
-            rows = np.where(np.isnan(rows), typical_row(self.model_.machine, rows.shape[1]), rows)
-        return rows
+        has_gaps = isinstance(rows, np.ndarray) and not np.isfinite(rows).all()
+        return self.expected_format().matrix_features(rows, warn) if has_gaps else rows
 
     def _take_batch(self, kept: KeptRows | None, X: Any) -> tuple[KeptRows | None, Matrix]:
         if kept is None and (expected := raw.fit_format(X)) is not None:
@@ -154,9 +190,8 @@ class Automatic(Updatable):
             return super()._take_batch(kept, X) if kept is None else (kept, self._features(X))
         if kept is not None and isinstance(encoding := self.input_format_.encoding, TableEncoding):
             raw.warn_of_late_columns(X, encoding)
-            encoding, kept = with_new_levels(
-                encoding, raw.category_values(X, self.input_format_), kept
-            )
+            found = count_categories(encoding, self.input_format_.table(X))
+            encoding, kept = with_new_levels(encoding, found, kept)
             self.input_format_ = replace(self.input_format_, encoding=encoding)
         return kept, self._features(X)
 
@@ -175,6 +210,17 @@ class Automatic(Updatable):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _warn_of_a_guess(held: Scored, task: Supervised) -> None:
+    usual = np.tile(task.best_constant(held.y, held.weight), (len(held), 1))
+    losses = (task.likelihood(scores, held.y)[0] for scores in (usual, held.scores))
+    gain, noise = mean_gain(next(losses), next(losses), held.weight)
+    if len(held) > policy.LEAST_JUDGED_ROWS and gain <= policy.GUESS_DEVIATIONS * noise:
+        warn(
+            "On held-out rows the model is no better than always giving the commonest class, or "
+            "the mean. It needs more rows, or other columns."
+        )
 
 
 @public
@@ -198,6 +244,9 @@ class CoresetClassifier(Classifier, Automatic):
         (height, width) or (height, width, colours), if each row is a picture.
     max_memory, device, random_state, n_jobs, verbose
         As for :class:`CoresetSVC`. The device serves the plain machine of wide rows only.
+    cv : "time", int or splitter, default=None
+        How rows are held out for every choice that the fit makes. By default at random, or by the
+        ``groups`` given to ``fit``. With "time" the rows are in time order, and later ones judge.
 
     Attributes
     ----------
@@ -205,7 +254,7 @@ class CoresetClassifier(Classifier, Automatic):
     core_points_ : ndarray
         The points, as encoded rows. ``explain`` gives them in the table's own units.
     history_ : dict of ndarray
-        For each "candidate": its "n_core", its held-out "accuracy" and "merit", and its "weight" in
+        For each "candidate": its "n_core", its held-out "accuracy" and "score", and its "weight" in
         the model, which is 0 if it was not chosen.
     classes_, threshold_
 
@@ -242,6 +291,7 @@ class CoresetClassifier(Classifier, Automatic):
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
+        cv: Any = None,
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -253,21 +303,23 @@ class CoresetClassifier(Classifier, Automatic):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.cv = cv
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Aim]:
-        data = inputs.training_data(self, X, y, sample_weight)
+    def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
+        data = arrays.training_data(self, X, y, weight)
         if self.threshold is not None:  # Its errors are better met before the work.
             with_threshold(Classes(data.strata), 0.5, None)
-        weighted = inputs.with_class_weight(data, self.class_weight)
-        self._unweighting = data.weights / np.where(weighted.weights > 0, weighted.weights, 1)
+        weighted = arrays.with_class_weight(data, self.class_weight)
+        self._unweighting = arrays.unweighting(data, weighted)
         measure = self.scoring and class_measure(self.scoring, data.strata)
-        return weighted, Aim(Classification(len(data.strata)), measure)
+        return weighted, Classification(len(data.strata)), measure
 
-    def _model(self, chosen: Chosen) -> Model:
-        held = replace(chosen.held, weight=chosen.held.weight * self._unweighting[chosen.held.y])
-        return Model(
-            chosen.machine, with_threshold(Classes(self.classes_, 1.0), self.threshold, held)
-        )
+    def _as_prepared(self, data: Dataset) -> Dataset:
+        return arrays.with_class_weight(data, self.class_weight)
+
+    def _model(self, machine: Machine, held: Scored) -> Model:
+        held = replace(held, weight=held.weight * self._unweighting[held.y])
+        return Model(machine, with_threshold(Classes(self.classes_, 1.0), self.threshold, held))
 
 
 @public
@@ -300,6 +352,7 @@ class CoresetRegressor(Regressor, Automatic):
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
+        cv: Any = None,
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -309,14 +362,20 @@ class CoresetRegressor(Regressor, Automatic):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.cv = cv
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Aim]:
-        data = inputs.numeric_data(self, X, y, sample_weight)
-        data, self._scale, self._offset = inputs.standardised_targets(data)
-        self._is_flat = len(self._offset) == 1 if y is None else inputs.n_axes(y) == 1
+    def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
+        data = arrays.numeric_data(self, X, y, weight)
+        data, self._scale, self._offset = arrays.standardised_targets(data)
+        self._is_flat = len(self._offset) == 1 if y is None else arrays.n_axes(y) == 1
         measure = self.scoring and number_measure(self.scoring, self._scale, self._offset)
-        return data, Aim(Regression(len(self._offset)), measure)
+        return data, Regression(len(self._offset)), measure
 
-    def _model(self, chosen: Chosen) -> Model:
-        output = Quantities(self._is_flat).calibrated(self._scale * (chosen.held.X - chosen.held.y))
-        return Model(chosen.machine.rescaled(self._scale, self._offset, "float64"), output)
+    def _as_prepared(self, data: Dataset) -> Dataset:
+        return arrays.with_scaled_targets(data, self._scale, self._offset)
+
+    def _model(self, machine: Machine, held: Scored) -> Model:
+        output = Quantities(self._is_flat).calibrated(
+            self._scale * (held.scores - held.y), held.weight
+        )
+        return Model(machine.rescaled(self._scale, self._offset, "float64"), output)

@@ -7,8 +7,9 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer_names
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
 from corelet._compat import upgrade_state
 from corelet._progress import progress_bar
@@ -19,6 +20,15 @@ from corelet.rows import use_threads
 COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+CV = [
+    Interval(Integral, 2, None, closed="left"),
+    HasMethods(["split", "get_n_splits"]),
+    "array-like",
+    Iterator,
+    None,
+]
+SCORING = [StrOptions(set(get_scorer_names())), callable, None]
+THRESHOLD = [Interval(Real, 0, 1, closed="neither"), *SCORING]
 COMMON_CONSTRAINTS: dict[str, list[Any]] = {
     "max_memory": [COUNT, str, None],
     "random_state": ["random_state"],
@@ -45,6 +55,13 @@ class Estimator(BaseEstimator):
         super().__setstate__(
             {p.name: p.default for p in parameters if p.default is not p.empty} | state
         )
+
+
+class TakesGroups:
+    """For an estimator whose ``fit`` holds out rows of its own."""
+
+    # With metadata routing, groups come here as they come to a splitter: unasked.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
 
 def validate(estimator: Any) -> None:

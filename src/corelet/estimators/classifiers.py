@@ -5,22 +5,22 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from corelet._compat import public
-from corelet.estimators import inputs
 from corelet.estimators.base import (
     NOT_NEGATIVE,
+    THRESHOLD,
 )
 from corelet.estimators.machine import SUPERVISED_CONSTRAINTS, SupervisedMachine
 from corelet.estimators.predictor import Classifier
-from corelet.estimators.scoring import THRESHOLD, with_threshold
+from corelet.inputs import arrays
 from corelet.model import Classes, Kernel, Machine, Model
 from corelet.problem import Problem, losses
 from corelet.problem.tasks import Classification
 from corelet.rows import Dataset
-from corelet.training.calibration import best_sharpness, held_out_scores
+from corelet.training.calibration import fit_inverse_temperature, held_out_scores
+from corelet.training.scoring import with_threshold
 from corelet.training.settings import Settings
 
 _CONSTRAINTS: dict[str, list[Any]] = {
@@ -39,10 +39,10 @@ class KernelClassifier(Classifier, SupervisedMachine):
     def _loss(self) -> losses.Loss: ...
 
     def prepare(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
-        return inputs.training_data(self, X, y, sample_weight)
+        return arrays.training_data(self, X, y, sample_weight)
 
-    def _weighted(self, data: Dataset) -> Dataset:
-        return inputs.with_class_weight(data, self.class_weight)
+    def _fitted_rows(self, data: Dataset, settings: Settings) -> Dataset:
+        return arrays.with_class_weight(data, self.class_weight)
 
     def _problem(self, data: Dataset, kernel: Kernel) -> Problem:
         task = Classification(len(data.strata))
@@ -51,13 +51,11 @@ class KernelClassifier(Classifier, SupervisedMachine):
     def _model(self, data: Dataset, settings: Settings, machine: Machine) -> Model:
         if not self.probability and self.threshold is None:
             return Model(machine, Classes(data.strata))
-        weighted = self._weighted(data)
-        held = held_out_scores(weighted, settings, machine)
-        sharpness = 1.0 if held is None else best_sharpness(held.X, held, len(data.strata))
-        if held is not None:  # A threshold is for the classes as common as they really are.
-            factors = data.weights / np.where(weighted.weights > 0, weighted.weights, 1)
-            held = replace(held, weight=held.weight * factors[held.y])
-        return Model(machine, with_threshold(Classes(data.strata, sharpness), self.threshold, held))
+        weighted, output = self._fitted_rows(data, settings), Classes(data.strata, 1.0)
+        if (held := held_out_scores(weighted, settings, machine)) is not None:
+            output = Classes(data.strata, fit_inverse_temperature(held, len(data.strata)))
+            held = replace(held, weight=held.weight * arrays.unweighting(data, weighted)[held.y])
+        return Model(machine, with_threshold(output, self.threshold, held))
 
 
 @public

@@ -22,20 +22,23 @@ from corelet.condense.numbers import choose_number_rows
 from corelet.condense.summary import boosted_answers, suits_boosting, summarise
 from corelet.condense.unlabelled import choose_unlabelled_rows
 from corelet.cover.kmeans import share_out
-from corelet.estimators import inputs
 from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
 from corelet.estimators.base import (
     COMMON_CONSTRAINTS,
     COUNT,
     POSITIVE,
+    SCORING,
     Estimator,
+    TakesGroups,
     draw_seed,
     fitting,
 )
-from corelet.estimators.frames import Resampler, column_types, empty_like, rows_like
-from corelet.estimators.scoring import SCORING, for_classes
+from corelet.inputs import arrays
+from corelet.inputs.containers import Resampler, column_types, empty_like, rows_like
+from corelet.inputs.folds import validation_for
 from corelet.rows import Block, Dataset, seeds, split
 from corelet.rows.memory import memory_budget
+from corelet.training.scoring import for_classes
 
 _TASKS = {
     "classification": choose_rows,
@@ -45,7 +48,7 @@ _TASKS = {
 
 
 @public
-class Condenser(Resampler, Estimator):
+class Condenser(Resampler, TakesGroups, Estimator):
     """Replace a training set by a few rows per class on which learners still score well.
 
     The candidates are random rows, per-class k-means and its medoids, gradient matching, rows
@@ -158,16 +161,16 @@ class Condenser(Resampler, Estimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Condense the rows ``X`` with targets ``y``. A frame may have columns of any kind."""
         with fitting(self) as progress:
             clock, frame = Clock(self.max_time or np.inf), None
-            if inputs.is_mixed_frame(X):
-                from corelet.estimators.mixed import MixedFrame
+            if arrays.is_mixed_frame(X):
+                from corelet.inputs.mixed import MixedFrame
 
                 frame = MixedFrame(X)
             data = self._data(X if frame is None else frame.features, y, sample_weight)
-            inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
+            arrays.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
             budget = self._budget(data)[data.counts > 0]
             data = data.without_empty_strata()
             dtypes = column_types(X) if frame is None else [data.dtype]
@@ -191,12 +194,13 @@ class Condenser(Resampler, Estimator):
                 clock=clock,
                 seed=draw_seed(self.random_state),
                 progress=progress if data.rows.is_local else silent,
+                validation=validation_for(data, groups),
             )
             least = policy.POOL_PER_ROW * budget
             pool = data.sample(policy.POOL_ROWS, goal.memory / 6, goal.seed + seeds.POOL, least)
             choose = _summary if self.summary and self.task != "unlabelled" else _TASKS[self.task]
             outcome = pool.rows.apply(partial(choose, goal=goal))
-            self._record(outcome, data, y is None or inputs.n_axes(y) == 1)
+            self._record(outcome, data, y is None or arrays.n_axes(y) == 1)
 
             if frame is not None:
                 self.samples_ = frame.rows(outcome.rows.X, outcome.rows.index)
@@ -207,11 +211,11 @@ class Condenser(Resampler, Estimator):
 
     def _data(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
         if self.task == "classification":
-            return inputs.training_data(self, X, y, sample_weight)
+            return arrays.training_data(self, X, y, sample_weight)
         self.__dict__.pop("classes_", None)
         if self.task == "regression":
-            return inputs.numeric_data(self, X, y, sample_weight)
-        return inputs.unlabelled_data(self, X, sample_weight)
+            return arrays.numeric_data(self, X, y, sample_weight)
+        return arrays.unlabelled_data(self, X, sample_weight)
 
     def _record(self, outcome: Outcome, data: Dataset, is_flat: bool) -> None:
         rows = outcome.rows

@@ -1,9 +1,7 @@
 """An estimator together with the encoding of its input."""
 
-import warnings
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +12,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from corelet._compat import public
-from corelet._types import Array, Matrix
-from corelet.estimators.base import Estimator
-from corelet.estimators.explaining import Explanation, by_input_column, explain_features
-from corelet.estimators.input_format import InputFormat, format_fields, labels_of, read_format
-from corelet.estimators.inputs import score_rows
+from corelet._types import Array, Matrix, warn
+from corelet.estimators.base import Estimator, TakesGroups
+from corelet.inputs.format import InputFormat, format_fields, labels_of, read_format
+from corelet.inspection.explaining import Explanation, by_input_column, explain_features
+from corelet.kernels.batches import score_rows
 
 # The estimator's methods that it offers too, on raw rows.
 _METHODS = {"predict", "decision_function", "predict_proba", "predict_interval", "score_samples"}
@@ -29,7 +27,7 @@ class _AbsentError(AttributeError, ValueError):
 
 
 @public
-class EncodedModel(Estimator):
+class EncodedModel(TakesGroups, Estimator):
     """What ``load`` returns for a file from ``corelet train``: it takes rows as that file had them.
 
     It has the estimator's ``predict``, ``decision_function``, ``predict_proba``,
@@ -54,7 +52,7 @@ class EncodedModel(Estimator):
             if not hasattr(model, "model_"):
                 raise TypeError(f"A {type(model).__name__} is not one of corelet's predictors.")
             if (own := vars(model).get("input_format_")) is None:
-                return cls(model, InputFormat.unchanged(model))
+                return cls(model, model.expected_format())
             bare = copy(model)  # It will be given its features, not the table.
             del bare.input_format_
             vars(bare).pop("feature_names_in_", None)
@@ -100,7 +98,7 @@ class EncodedModel(Estimator):
 
     def transform(self, X: Any) -> Matrix:
         """The estimator's features for a data frame, an array or a sparse matrix."""
-        return self.input_format.features(X, partial(warnings.warn, stacklevel=2))
+        return self.input_format.features(X, warn)
 
     def scores(self, features: Matrix) -> Array:
         """Each head's score, for rows that are already encoded."""
@@ -115,9 +113,9 @@ class EncodedModel(Estimator):
         """A share for each of the training table's columns but the label, in their order."""
         return by_input_column(self.estimator.importances_for(self.input_format), self.input_format)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the estimator anew, and keep the encoding."""
-        self.estimator = clone(self.estimator).fit(self.transform(X), y, sample_weight)
+        self.estimator = clone(self.estimator).fit(self.transform(X), y, sample_weight, groups)
         self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
         return self
 

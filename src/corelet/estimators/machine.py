@@ -15,7 +15,6 @@ from sklearn.utils._param_validation import Interval, Options, StrOptions
 
 from corelet import policy
 from corelet._types import Array, Progress
-from corelet.estimators import inputs
 from corelet.estimators.base import (
     COMMON_CONSTRAINTS,
     COUNT,
@@ -25,6 +24,8 @@ from corelet.estimators.base import (
     fitting,
 )
 from corelet.estimators.predictor import Predictor
+from corelet.inputs import arrays
+from corelet.inputs.folds import validation_for
 from corelet.kernels import Kernel
 from corelet.kernels.device import check_device_name, find_device
 from corelet.model import KERNEL_NAMES, Cells, Expansion, Machine, Model, Pairs
@@ -75,7 +76,7 @@ class KernelMachine(Predictor, ABC):
     def prepare(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
         """The rows as the solvers take them. This and the next are for corelet's own use."""
 
-    def settings_for(self, data: Dataset, progress: Progress) -> Settings:
+    def settings_for(self, data: Dataset, progress: Progress, groups: Any = None) -> Settings:
         """What the parameters mean for these rows."""
         if self.device not in (None, "cpu") and data.rows.is_local:
             find_device(self.device)
@@ -96,6 +97,7 @@ class KernelMachine(Predictor, ABC):
             seed=draw_seed(self.random_state),
             device=None if self.device == "cpu" else self.device,
             progress=progress,
+            validation=validation_for(data, groups),
         )
 
     @abstractmethod
@@ -177,28 +179,31 @@ class SupervisedMachine(KernelMachine):
         """A fitted model's machine, in the units that the solvers work in."""
         return model.machine
 
-    def _weighted(self, data: Dataset) -> Dataset:
+    def _fitted_rows(self, data: Dataset, settings: Settings) -> Dataset:
         """The rows that are fitted, with the weights that they then have."""
         return data
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose core points for the rows ``X`` with targets ``y``, and solve on them.
 
-        ``X`` is an array, a memory map, a sparse matrix, a data frame or a Dask collection.
+        ``X`` is an array, a memory map, a sparse matrix, a data frame or a Dask collection. Rows
+        that share one of ``groups`` are held out together, wherever rows judge a choice.
         """
         before = vars(self).copy()
         with fitting(self) as progress:
             self.__dict__.pop("kept_rows_", None)
             whole = self.prepare(X, y, sample_weight)
-            inputs.warn_if_lopsided(whole, getattr(self, "feature_names_in_", None))
+            arrays.warn_if_lopsided(whole, getattr(self, "feature_names_in_", None))
             self.n_rows_ = whole.n_rows
             if (
                 self.solver == "auto"
-                and self.diameter is None
+                and self.diameter is groups is None
                 and whole.n_rows <= policy.EXACT_ROWS
+                and not getattr(self, "intervals", False)
             ):
                 whole = whole.merged()
-            settings, data = self.settings_for(whole, progress), self._weighted(whole)
+            settings = self.settings_for(whole, progress, groups)
+            data = self._fitted_rows(whole, settings)
             start, most_rows = self._start(before)
             self._most_rows = max(most_rows, self.n_rows_)
             if is_exact(data, settings) and most_rows > (settings.n_core or policy.EXACT_ROWS):
@@ -210,14 +215,14 @@ class SupervisedMachine(KernelMachine):
                 warnings.warn(doubt, UserWarning, stacklevel=2)
         return self
 
-    def settings_for(self, data: Dataset, progress: Progress) -> Settings:
+    def settings_for(self, data: Dataset, progress: Progress, groups: Any = None) -> Settings:
         if self.solver == "csvrg" and not data.rows.is_local:
             raise ValueError(
                 "solver='csvrg' visits one row at a time, which a cluster cannot share. "
                 "Use solver='auto'."
             )
         return replace(
-            super().settings_for(data, progress),
+            super().settings_for(data, progress, groups),
             solver=self.solver,
             step_size=None if self.step_size is None else float(self.step_size),
             epoch_length=self.epoch_length,
@@ -260,9 +265,9 @@ class SupervisedMachine(KernelMachine):
             same_shape = (data.n_rows, data.n_features) == (self.n_rows_, self.n_features_in_)
             if not (same_shape and np.array_equal(data.strata, getattr(self, "classes_", [0]))):
                 raise ValueError("certificate needs the rows that the model was fitted on.")
-            problem, model = probe.settings_for(data, progress).problem, self._as_solved(fitted)
+            settings, model = probe.settings_for(data, progress), self._as_solved(fitted)
             assert isinstance(model, Expansion)
-            data = self._weighted(data)
+            data, problem = self._fitted_rows(data, settings), settings.problem
             certificate = certify(
                 data,
                 model,
@@ -286,7 +291,9 @@ class SupervisedMachine(KernelMachine):
         with fitting(probe) as progress:
             data = probe.prepare(X, y, sample_weight)
             settings = probe.settings_for(data, progress)
-            schedule = plan(self._weighted(data), settings.kernel, settings.problem, None, None)
+            schedule = plan(
+                self._fitted_rows(data, settings), settings.kernel, settings.problem, None, None
+            )
         return largest_diameter(settings.kernel, schedule, settings.problem.loss.smooth, error)
 
 

@@ -15,7 +15,6 @@ from corelet._compat import public
 from corelet.condense.evaluators import EVALUATORS
 from corelet.condense.matching import Rates, Trace, match_gradients
 from corelet.condense.schedule import score_lengths
-from corelet.estimators import inputs
 from corelet.estimators.base import (
     COMMON_CONSTRAINTS,
     COUNT,
@@ -25,7 +24,9 @@ from corelet.estimators.base import (
     draw_seed,
     fitting,
 )
-from corelet.estimators.frames import Resampler
+from corelet.inputs import arrays
+from corelet.inputs.containers import Resampler
+from corelet.kernels.batches import by_blocks
 from corelet.problem.tasks import Classification
 from corelet.rows import dense, group_sums, seeds
 from corelet.rows.dataset import as_floats
@@ -146,7 +147,7 @@ class GradientMatching(Resampler, Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the samples."""
         with fitting(self) as progress:
-            data = inputs.training_data(self, X, y, sample_weight).without_empty_strata()
+            data = arrays.training_data(self, X, y, sample_weight).without_empty_strata()
             self.classes_ = data.strata
             names = ("alpha", "weight_step", "sample_step", "weight_scale", "sample_scale")
             given = {name: getattr(self, name) for name in names}
@@ -202,15 +203,15 @@ class GradientMatching(Resampler, Estimator):
             raise ValueError(f"evaluator must be one of {list(EVALUATORS)}, not {evaluator!r}.")
         check_is_fitted(self)
         classify = partial(EVALUATORS[evaluator], self.samples_)
-        return inputs.predict_rows(
-            self, X, lambda rows: self.labels_[inputs.by_blocks(classify, rows, self.n_jobs)]
+        return arrays.predict_rows(
+            self, X, lambda rows: self.labels_[by_blocks(classify, rows, self.n_jobs)]
         )
 
     def score(self, X: Any, y: Any, evaluator: str = "prototype") -> float:
         """The evaluator's accuracy."""
         return float(
             accuracy_score(
-                **inputs.predictions_beside(partial(self.predict, evaluator=evaluator), X, y, None)
+                **arrays.predictions_beside(partial(self.predict, evaluator=evaluator), X, y, None)
             )
         )
 
@@ -231,7 +232,7 @@ class GradientMatching(Resampler, Estimator):
         matrix, its diagonal, or one variance) and ``priors`` describe the additive model; without
         them its figures are estimates. ``held_out=(X, y)`` adds a bound that assumes no model.
         """
-        X, y = as_floats(inputs.query_matrix(self, X)), np.ravel(y)
+        X, y = as_floats(arrays.query_matrix(self, X)), np.ravel(y)
         if not 0 < confidence < 1:
             raise ValueError(f"confidence must be between 0 and 1, not {confidence}.")
         if self.weighted_:

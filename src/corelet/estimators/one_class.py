@@ -8,9 +8,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from corelet import policy
 from corelet._compat import public
-from corelet.estimators import inputs
 from corelet.estimators.base import fitting
 from corelet.estimators.machine import MACHINE_CONSTRAINTS, SMOOTHNESS, KernelMachine
+from corelet.inputs import arrays
 from corelet.model import Kernel, Model, Novelty
 from corelet.problem import Problem
 from corelet.rows import Dataset
@@ -98,7 +98,7 @@ class CoresetOneClassSVM(OutlierMixin, KernelMachine):
         self.verbose = verbose
 
     def prepare(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
-        return inputs.unlabelled_data(self, X, sample_weight)
+        return arrays.unlabelled_data(self, X, sample_weight)
 
     def _kernel(self, gamma: float) -> Kernel:
         return Kernel(self.kernel, gamma, nu=float(self.smoothness))
@@ -106,15 +106,15 @@ class CoresetOneClassSVM(OutlierMixin, KernelMachine):
     def _problem(self, data: Dataset, kernel: Kernel) -> Problem:
         return one_class_problem(data, kernel, float(self.nu))
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn where the rows ``X`` lie. ``y`` is ignored."""
         with fitting(self) as progress:
             data = self.prepare(X, y, sample_weight)
-            inputs.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
+            arrays.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
             self.n_rows_ = data.n_rows
-            if self.diameter is None and data.n_rows <= policy.EXACT_ROWS:
+            if self.diameter is groups is None and data.n_rows <= policy.EXACT_ROWS:
                 data = data.merged()
-            trained, offset = train_one_class(data, self.settings_for(data, progress))
+            trained, offset = train_one_class(data, self.settings_for(data, progress, groups))
             self.model_ = Model(trained.machine, Novelty(offset))
             self._record(trained)
         return self

@@ -14,17 +14,21 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from corelet._types import Array, Matrix
-from corelet.estimators import inputs
-from corelet.estimators.base import Estimator, draw_seed, fitting
-from corelet.estimators.explaining import (
+from corelet.estimators.base import Estimator, TakesGroups, draw_seed, fitting
+from corelet.inputs import arrays
+from corelet.inputs.format import InputFormat, format_fields, labels_of, read_format
+from corelet.inspection.explaining import (
     Explanation,
     by_input_column,
-    column_groups,
     explain_features,
     importances,
 )
-from corelet.estimators.input_format import InputFormat, format_fields, labels_of, read_format
-from corelet.estimators.updating import (
+from corelet.kernels.batches import score_rows
+from corelet.model import Model, Quantities
+from corelet.model.schema import model_fields, read_model
+from corelet.rows import Dataset
+from corelet.rows.dataset import as_floats, as_targets
+from corelet.training.updating import (
     KeptRows,
     keep_rows,
     kept_fields,
@@ -33,15 +37,11 @@ from corelet.estimators.updating import (
     stand_ins,
     with_past,
 )
-from corelet.model import Model, Quantities
-from corelet.model.schema import model_fields, read_model
-from corelet.rows import Dataset
-from corelet.rows.dataset import as_floats, as_targets
 
 _INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "input_format_")
 
 
-class Predictor(Estimator):
+class Predictor(TakesGroups, Estimator):
     """Rows go to ``model_``, block by block, and its scores come back as answers."""
 
     _stored: ClassVar[dict[str, Any]] = {
@@ -58,13 +58,13 @@ class Predictor(Estimator):
 
     def _features(self, X: Any) -> Matrix:
         """Rows to predict, checked, as the model takes them."""
-        return inputs.query_matrix(self, X)
+        return arrays.query_matrix(self, X)
 
     def _respond(self, X: Any, finish: Callable[[Array], Array]) -> Any:
         """Score the rows, and turn the scores into an answer. On Dask that is lazy."""
         model = self._fitted()
-        if not inputs.is_dask(X):
-            return finish(inputs.score_rows(model, self._features(X), self.n_jobs))
+        if not arrays.is_dask(X):
+            return finish(score_rows(model, self._features(X), self.n_jobs))
         from corelet.rows import cluster
 
         for_no_rows = finish(np.zeros((0, model.machine.n_heads)))
@@ -74,21 +74,22 @@ class Predictor(Estimator):
         """Each row's class or number; for a one-class machine, -1 for an outlier and else 1."""
         return self._respond(X, self._fitted().output.answers)
 
-    def _input_format(self) -> InputFormat:
+    def expected_format(self) -> InputFormat:
+        """The form in which it takes rows. For corelet's own use."""
         return vars(self).get("input_format_") or InputFormat.unchanged(self)
 
     def explain(self, X: Any) -> Explanation:
         """Each row's score as contributions of its columns, and the core points that weigh most."""
-        return explain_features(self._fitted(), self._input_format(), self._features(X))
+        return explain_features(self._fitted(), self.expected_format(), self._features(X))
 
     @property
     def feature_importances_(self) -> Array:
         """Each input column's share of how far the scores move when its values are shuffled."""
-        return by_input_column(self.importances_for(self._input_format()), self._input_format())
+        return by_input_column(self.importances_for(self.expected_format()), self.expected_format())
 
     def importances_for(self, expected: InputFormat) -> Array:
         """The shares of the columns that this format uses, taken on the core points."""
-        return importances(self._fitted(), column_groups(expected)[1], self.core_points_)
+        return importances(self._fitted(), expected.encoding.layout.columns, self.core_points_)
 
     @property
     def core_points_(self) -> Matrix:
@@ -119,13 +120,13 @@ class Updatable(Predictor):
             self.learn_from(with_past(kept, batch, classes))
             if isinstance(output := self.model_.output, Quantities):
                 # As after fit, predictions take the shape of y.
-                output = replace(output, is_flat=inputs.n_axes(y) == 1)
+                output = replace(output, is_flat=arrays.n_axes(y) == 1)
                 self.model_ = replace(self.model_, output=output)
         return self
 
     def _take_batch(self, kept: KeptRows | None, X: Any) -> tuple[KeptRows | None, Matrix]:
         """The kept rows, and the batch's features."""
-        return kept, inputs.batch_matrix(self, X, reset=kept is None)
+        return kept, arrays.batch_matrix(self, X, reset=kept is None)
 
     def learn_from(self, data: Dataset) -> None:
         """Fit these encoded rows anew, and keep a sample of them. For corelet's own use."""
@@ -145,7 +146,7 @@ class Updatable(Predictor):
 
 def _as_kept(X: Matrix, y: Any, sample_weight: Any, has_classes: bool) -> KeptRows:
     check_consistent_length(X, y)
-    weight = inputs.row_weights(sample_weight, np.empty(X.shape[0]))
+    weight = arrays.row_weights(sample_weight, np.empty(X.shape[0]))
     if not has_classes:
         return KeptRows(as_floats(X), as_targets(y), weight, None)
     check_classification_targets(y := column_or_1d(y, warn=True))
@@ -163,7 +164,7 @@ class Classifier(ClassifierMixin, Updatable):
     @available_if(lambda self: getattr(self, "probability", True) or self.threshold is not None)
     def predict_proba(self, X: Any) -> Any:
         """Calibrated probabilities. Without a threshold, the largest is the predicted class's."""
-        if self._fitted().classes.sharpness is None:
+        if self._fitted().classes.inverse_temperature is None:
             raise NotFittedError("predict_proba needs a fit with probability=True.")
         return self._respond(X, self.model_.classes.probabilities)
 
@@ -174,7 +175,7 @@ class Classifier(ClassifierMixin, Updatable):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        return float(accuracy_score(**inputs.predictions_beside(self.predict, X, y, sample_weight)))
+        return float(accuracy_score(**arrays.predictions_beside(self.predict, X, y, sample_weight)))
 
 
 class Regressor(RegressorMixin, Updatable):
@@ -193,7 +194,7 @@ class Regressor(RegressorMixin, Updatable):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
-        return float(r2_score(**inputs.predictions_beside(self.predict, X, y, sample_weight)))
+        return float(r2_score(**arrays.predictions_beside(self.predict, X, y, sample_weight)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GroupKFold, ParameterGrid, StratifiedGroupKFold, check_cv
+from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -17,25 +17,28 @@ from sklearn.utils.validation import check_is_fitted
 
 from corelet import policy
 from corelet._compat import public
-from corelet._types import Array, silent
-from corelet.estimators import inputs
+from corelet._types import silent
 from corelet.estimators.base import (
+    CV,
+    SCORING,
     Estimator,
+    TakesGroups,
     fitting,
     validate,
 )
 from corelet.estimators.machine import SupervisedMachine
-from corelet.estimators.scoring import SCORING, class_measure, number_measure
-from corelet.rows import Block, Dataset
-from corelet.rows.block import stratified_folds
-from corelet.training.settings import Settings
-from corelet.training.tuning import Measure, Standings, compare_settings
+from corelet.inputs import arrays
+from corelet.inputs.folds import with_splits
+from corelet.rows import Dataset
+from corelet.training.scoring import class_measure, number_measure
+from corelet.training.tuning import compare_settings
+from corelet.validation import Scored
 
 _TUNABLE = {"C", "gamma", "theta", "mu", "epsilon"}
 
 
 @public
-class CoresetSearchCV(MetaEstimatorMixin, Estimator):
+class CoresetSearchCV(MetaEstimatorMixin, TakesGroups, Estimator):
     """Choose C, gamma, theta, mu and epsilon by cross-validation, then fit on all rows.
 
     Every setting is tried on 256 core points and the finalists on 1,024, or on the exact machine
@@ -76,7 +79,7 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "estimator": [SupervisedMachine, Pipeline],
         "param_grid": [dict, list, None],
-        "cv": ["cv_object"],
+        "cv": CV,
         "scoring": SCORING,
     }
 
@@ -109,26 +112,22 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
             for trial in trials:
                 validate(trial)
             listener = progress if data.rows.is_local else silent
-            candidates = [trial.settings_for(data, listener) for trial in trials]
+            candidates = [trial.settings_for(data, listener, groups) for trial in trials]
             candidates = [replace(settings, seed=candidates[0].seed) for settings in candidates]
             if classifies:
-                data = inputs.with_class_weight(data, probe.class_weight)
+                data = arrays.with_class_weight(data, probe.class_weight)
                 measure = class_measure(self.scoring, data.strata)
             else:
                 measure = number_measure(self.scoring, probe.target_scale_, probe.target_offset_)
-            cv = 3 if self.cv is None else self.cv
-            if groups is not None and isinstance(cv, Integral):
-                splitter = StratifiedGroupKFold if classifies else GroupKFold
-                cv = splitter(cv, shuffle=True, random_state=candidates[0].seed)
+            first, cv = candidates[0], 3 if self.cv is None else self.cv
             if isinstance(cv, Integral):
-                data = data.sample(policy.TUNING_ROWS, candidates[0].memory / 8, candidates[0].seed)
-            else:
-                cv = list(check_cv(cv, y, classifier=classifies).split(X, y, groups))
+                data = data.sample(policy.TUNING_ROWS, first.memory / 8, first.seed)
+            validation = with_splits(first.validation, cv, (X, y, groups))
             accuracy, sizes, projected = data.rows.apply(
                 partial(
-                    _cross_validate,
-                    classes=data.strata,
-                    cv=cv,
+                    compare_settings,
+                    strata=data.strata,
+                    cut=partial(validation.folds, count=cv, seed=first.seed),
                     candidates=candidates,
                     measure=measure,
                 )
@@ -138,7 +137,7 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
                     "`scoring` has no value on some fold. Does a class have too few rows?"
                 )
             best = int(np.nanargmax(projected))
-            model = clone(self.estimator).set_params(**grid[best]).fit(X, y, sample_weight)
+            model = clone(self.estimator).set_params(**grid[best]).fit(X, y, sample_weight, groups)
         self.cv_results_ = {
             "params": grid,
             "mean_test_score": accuracy,
@@ -192,9 +191,9 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
         scores, y = np.asarray(best.decision_function(X)), np.ravel(y)
         if len(unseen := np.setdiff1d(y, best.classes_)):
             raise ValueError(f"y has labels that training never saw: {unseen[:5].tolist()}.")
-        numbers, weight = np.searchsorted(best.classes_, y), inputs.row_weights(sample_weight, y)
-        rows = Block.of_classes(X, numbers, weight, np.arange(len(y)))
-        return class_measure(self.scoring, best.classes_)(scores.reshape(len(y), -1), rows)
+        numbers, weight = np.searchsorted(best.classes_, y), arrays.row_weights(sample_weight, y)
+        rows = Scored(scores.reshape(len(y), -1), numbers, weight, np.arange(len(y)))
+        return class_measure(self.scoring, best.classes_)(rows)
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> Any:
@@ -213,19 +212,6 @@ class CoresetSearchCV(MetaEstimatorMixin, Estimator):
         tags.classifier_tags, tags.regressor_tags = own.classifier_tags, own.regressor_tags
         tags.input_tags.sparse = own.input_tags.sparse
         return tags
-
-
-def _cross_validate(
-    rows: Block, classes: Array, cv: Any, candidates: list[Settings], measure: Measure
-) -> Standings:
-    if isinstance(cv, Integral):
-        if cv < 2:
-            raise ValueError(f"cv must be at least 2, not {cv}.")
-        dealt = stratified_folds(rows, int(cv), candidates[0].seed)
-        folds = [(dealt != fold, dealt == fold) for fold in np.unique(dealt)]
-    else:
-        folds = [(np.isin(rows.index, fitted), np.isin(rows.index, held)) for fitted, held in cv]
-    return compare_settings(rows, classes, folds, candidates, measure)
 
 
 def default_grid(estimator: Any, data: Dataset) -> dict[str, list[float]]:

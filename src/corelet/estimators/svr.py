@@ -1,23 +1,22 @@
 """The kernel regressor."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 from sklearn.utils._param_validation import StrOptions
 
 from corelet import policy
 from corelet._compat import public
-from corelet.estimators import inputs
 from corelet.estimators.base import NOT_NEGATIVE, draw_seed
 from corelet.estimators.machine import SUPERVISED_CONSTRAINTS, SupervisedMachine
 from corelet.estimators.predictor import Regressor
+from corelet.inputs import arrays
 from corelet.kernels import Basis
 from corelet.model import Kernel, Machine, Model, Quantities
 from corelet.problem import Problem, losses
 from corelet.problem.tasks import Regression
-from corelet.rows import Dataset, Rows, seeds
-from corelet.rows.block import random_part
+from corelet.rows import Dataset, seeds
 from corelet.training.settings import Settings
+from corelet.validation import HoldOut
 
 _LOSSES = {"squared_epsilon_insensitive", "epsilon_insensitive", "huber"}
 
@@ -127,14 +126,12 @@ class CoresetSVR(Regressor, SupervisedMachine):
         self.verbose = verbose
 
     def prepare(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
-        data = inputs.numeric_data(self, X, y, sample_weight)
-        data, self.target_scale_, self.target_offset_ = inputs.standardised_targets(
+        data = arrays.numeric_data(self, X, y, sample_weight)
+        data, self.target_scale_, self.target_offset_ = arrays.standardised_targets(
             data, self.fit_intercept
         )
-        self._is_flat = len(self.target_offset_) == 1 if y is None else inputs.n_axes(y) == 1
-        self._held_seed = (
-            draw_seed(self.random_state) + seeds.INTERVAL_ROWS if self.intervals else 0
-        )
+        self._is_flat = len(self.target_offset_) == 1 if y is None else arrays.n_axes(y) == 1
+        self._held_seed = draw_seed(self.random_state) if self.intervals else 0
         return data
 
     def _problem(self, data: Dataset, kernel: Kernel) -> Problem:
@@ -148,11 +145,12 @@ class CoresetSVR(Regressor, SupervisedMachine):
             loss, C = losses.epsilon_insensitive(self.epsilon * unit), C * unit
         return Problem(loss, C, Regression(len(self.target_offset_)), bool(self.fit_intercept))
 
-    def _part(self, data: Dataset, held: bool) -> Rows:
+    def _hold_out(self, data: Dataset, settings: Settings) -> HoldOut:
         share = min(policy.INTERVAL_SHARE, policy.INTERVAL_ROWS / data.n_rows)
-        return data.rows.derive(partial(random_part, share=share, seed=self._held_seed, held=held))
+        seed = seeds.stream(self._held_seed, "intervals")
+        return settings.validation.hold_out(data.rows, share, seed)
 
-    def _weighted(self, data: Dataset) -> Dataset:
+    def _fitted_rows(self, data: Dataset, settings: Settings) -> Dataset:
         if not self.intervals:
             return data
         if data.n_rows < policy.LEAST_INTERVAL_ROWS:
@@ -160,7 +158,7 @@ class CoresetSVR(Regressor, SupervisedMachine):
                 f"intervals=True needs {policy.LEAST_INTERVAL_ROWS} rows or more, "
                 f"and there are {data.n_rows}."
             )
-        return Dataset.scan(self._part(data, held=False), data.strata)
+        return Dataset.scan(data.rows.derive(self._hold_out(data, settings).rest), data.strata)
 
     def _as_solved(self, model: Model) -> Machine:
         if model.machine.n_heads != len(self.target_offset_):
@@ -170,9 +168,9 @@ class CoresetSVR(Regressor, SupervisedMachine):
 
     def _model(self, data: Dataset, settings: Settings, machine: Machine) -> Model:
         output = Quantities(self._is_flat)
-        if self.intervals and len(held := self._part(data, held=True).collect()):
-            output = output.calibrated(
-                self.target_scale_ * (machine.scores(held.X, Basis) - held.y)
-            )
+        if self.intervals:
+            held = data.rows.derive(self._hold_out(data, settings).held).collect()
+            errors = self.target_scale_ * (machine.scores(held.X, Basis) - held.y)
+            output = output.calibrated(errors, held.weight) if len(held) else output
         # In float64 no prediction depends on its batch.
         return Model(machine.rescaled(self.target_scale_, self.target_offset_, "float64"), output)

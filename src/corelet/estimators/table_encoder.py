@@ -1,7 +1,5 @@
 """The command line's encoding of a table, as a transformer."""
 
-import warnings
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -12,15 +10,12 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from corelet._compat import public
-from corelet._types import Array
+from corelet._types import Array, warn
 from corelet.estimators.base import Estimator, validate
-from corelet.tables.columns import Style
+from corelet.inputs.raw import infer_format
+from corelet.tables.dialect import Style
 from corelet.tables.encoding import encoding_fields, read_encoding
 from corelet.tables.frames import as_frame
-from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds
-from corelet.tables.vocabulary import resolve_column
-
-_warn = partial(warnings.warn, stacklevel=2)
 
 
 @public
@@ -94,22 +89,14 @@ class TableEncoder(TransformerMixin, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide what each column is, and how to scale it."""
         validate(self)
-        frame, has_header = _table(X)
-        names = frame.columns
-        drop, categorical, numeric = (
-            [] if columns is None else list(map(str, columns))
-            for columns in (self.drop, self.categorical, self.numeric)
-        )
-        frame = frame.drop(resolve_column(name, names, "drop") for name in drop)
-        sample = TableSample(frame.width)
-        sample.add(frame, np.arange(frame.height))
-        hints = Hints(
-            forced_kinds(names, numeric, categorical),
-            self.scale,
-            given=self._given(),
-            rich=self.rich,
-        )
-        self.encoding_: Any = fit_encoding(sample.frame(), hints, _warn)
+        named = {
+            role: list(map(str, columns))
+            for role in ("drop", "categorical", "numeric")
+            if (columns := getattr(self, role)) is not None
+        }
+        choices: dict[str, Any] = {"scale": self.scale, "given": self._given(), "rich": self.rich}
+        expected, self.encoding_ = infer_format(_checked(X), warn, **named | choices)
+        names, has_header = list(expected.names), expected.has_header
         self.kinds_ = {
             column.name: column.kind for column in self.encoding_.columns if column.kind != "gap"
         }
@@ -127,7 +114,7 @@ class TableEncoder(TransformerMixin, Estimator):
     def transform(self, X: Any) -> Any:
         """The features, in float32."""
         check_is_fitted(self)
-        frame, has_header = _table(X)
+        frame, has_header = as_frame(_checked(X))
         if not has_header:
             if frame.width != len(self.columns_):
                 raise ValueError(
@@ -137,7 +124,7 @@ class TableEncoder(TransformerMixin, Estimator):
             frame = frame.rename(dict(zip(frame.columns, self.columns_, strict=True)))
         table, encoding = frame.to_dict(), self.encoding_
         dialect = encoding.dialect_of(table, self._given(), encoding.dialect)
-        return encoding.encode(table, dialect, _warn)
+        return encoding.encode(table, dialect, warn)
 
     def inverse_transform(self, X: Any) -> Any:
         """The nearest table of the columns in use: pandas if it was fitted on that, else Polars."""
@@ -168,7 +155,5 @@ class TableEncoder(TransformerMixin, Estimator):
         return tags
 
 
-def _table(X: Any) -> tuple[pl.DataFrame, bool]:
-    if not hasattr(X, "columns"):
-        X = check_array(X, dtype=None, ensure_all_finite=False)
-    return as_frame(X)
+def _checked(X: Any) -> Any:
+    return X if hasattr(X, "columns") else check_array(X, dtype=None, ensure_all_finite=False)

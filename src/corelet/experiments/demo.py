@@ -11,9 +11,9 @@ from sklearn.svm import SVC
 
 from corelet.estimators.automatic import CoresetClassifier
 from corelet.estimators.condenser import Condenser
-from corelet.estimators.storage import file_size
 from corelet.estimators.table_encoder import TableEncoder
 from corelet.experiments.results import Results, Table
+from corelet.model_file import file_size
 from corelet.rows.memory import format_size
 
 _TRAINING_ROWS, _TEST_ROWS = 8000, 4000

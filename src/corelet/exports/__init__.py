@@ -9,6 +9,7 @@ from corelet._types import Notify
 from corelet.estimators.encoded import EncodedModel
 from corelet.exports.c import export_c, header_path
 from corelet.exports.libsvm import export_libsvm, range_path
+from corelet.exports.lowering import lower
 from corelet.exports.onnx import export_onnx
 from corelet.exports.python import export_python
 
@@ -39,13 +40,8 @@ def companions(path: Path, format: str) -> list[Path]:
 
 def write(model: EncodedModel, path: Path, format: str, notify: Notify) -> None:
     """Write the model, or say what the format cannot hold."""
-    for column in getattr(model.input_format.encoding, "columns", ()):
-        if column.kind == "text":
-            raise ValueError(
-                f"{FORMAT_NAMES[format]} export cannot hold the text column {column.name!r}. "
-                "Train without it, or keep the model file."
-            )
     if format == "libsvm":
         export_libsvm(model, path, notify)
     else:
-        {"onnx": export_onnx, "c": export_c, "python": export_python}[format](model, path)
+        printers = {"onnx": export_onnx, "c": export_c, "python": export_python}
+        printers[format](lower(model), path, notify)

@@ -5,54 +5,67 @@ from pathlib import Path
 
 import numpy as np
 
-from corelet import __version__, policy
+from corelet import __version__
 from corelet._atomic import atomic_file
-from corelet.estimators.encoded import EncodedModel
-from corelet.exports.c_machine import Program, number_literal
-from corelet.model import Classes, Model, Novelty
-from corelet.tables.columns import Category, Number
-from corelet.tables.encoding import Encoding, MatrixEncoding
-
-_WIDE_TYPES = """typedef double real;
-typedef {} stored;
-#define MATH(name) name
-#define load(x) (x)"""
-_TYPES = {
-    "float16": """typedef float real;
-typedef unsigned short stored; /* A 16-bit float. */
-#define MATH(name) name##f
-
-static inline real load(stored half) {
-    union { unsigned bits; float value; } wide;
-    wide.bits = (half & 0x8000u) << 16 | (half & 0x7fffu) << 13;
-    return wide.value * 0x1p112f;
-}
-typedef char unsigned_is_as_wide_as_float[sizeof(unsigned) == sizeof(float) ? 1 : -1];""",
-    "float32": _WIDE_TYPES.format("float"),
-    "float64": _WIDE_TYPES.format("double"),
-}
-
-_SCALED = f"""static real scaled(double value, double fill, double offset, double scale) {{
-    const double most = {policy.MAX_FEATURE};
-    const double x = ((isfinite(value) ? value : fill) - offset) / scale;
-    return (real)(scale == 1 ? x : x > most ? most : x < -most ? -most : x);
-}}"""
+from corelet._types import Notify
+from corelet.exports.c_code import Code, definition
+from corelet.exports.lowering import Program
+from corelet.exports.spelling import known_keys, replacements
+from corelet.model import Classes, Novelty
 
 _ROW = """/* A row holds a double for each column. Give a gap as NAN, a date as days since 1970, a
    time as seconds, and a category as the number that @_level gives for it. */"""
 
-_LEVEL = """for (long at = starts[column]; at < starts[column + 1]; at++) {
-        long i = 0;
-        while (text[i] && text[i] == levels[at][i]) i++;
-        if (text[i] == levels[at][i]) return at - starts[column];
-    }
-    return -1;"""
+_FAR = """#include <float.h>
+#if DBL_MANT_DIG < 53
+#error "A column lies too far from 0 for this chip's double. Subtract a constant, and train again."
+#endif"""
 
-_SCORE = "double scores[@_N_SCORES];\n    @_scores(row, scores);\n    "
+# Each table is of texts that end in a zero. A level's number follows its key, in three bytes.
+_LEVEL = """char key[{size}];
+for (int folding = 0; folding < 2; folding++) {{ /* One letter's case may be its meaning. */
+    size_t n = 0;
+    for (const char *at = text; *at && n < sizeof key - 16;) {{
+        long i = 0, length = 0;
+        while (AT({forms}, i) && !length) {{
+            while (at[length] && AT({forms}, i + length) == (int8_t)at[length]) length++;
+            if (AT({forms}, i + length)) length = 0;
+            while (AT({forms}, i++)) {{}}
+            if (!folding && AT({forms}, i) != ' ') length = 0;
+            for (; AT({forms}, i); i++) if (length) key[n++] = (char)AT({forms}, i);
+            i++;
+        }}
+        if (!length) key[n++] = *at;
+        at += length ? length : 1;
+        if (key[n - 1] == ' ' && (n == 1 || key[n - 2] == ' ')) n--;
+    }}
+    if (n >= sizeof key - 16) return -1;
+    key[n -= n && key[n - 1] == ' '] = 0;
+    const char *start = key, *digits = key + (*key == '+' || *key == '-');
+    const char *point = strchr(digits, '.');
+    if (*digits && !digits[strspn(digits, ".0123456789")] && point == strrchr(digits, '.')
+        && (*digits != '0' || digits[1] < '0')) {{ /* A number, since no zero pads it. */
+        start += *key == '+';
+        while (point && *point && strchr("0.", key[n - 1])) key[--n] = 0;
+    }}
+    for (long i = AT({starts}, column); i < AT({starts}, column + 1); i += 4) {{
+        long same = 0;
+        while (start[same] && (int8_t)start[same] == AT({keys}, i + same)) same++;
+        const int is_it = !start[same] && !AT({keys}, i + same);
+        while (AT({keys}, i)) i++;
+        if (is_it) return (AT({keys}, i + 1) * 128L + AT({keys}, i + 2)) * 128 + AT({keys}, i + 3);
+    }}
+}}
+return -1;"""
+
 _BEST = """int best = 0;
-    for (int h = 1; h < @_N_SCORES; h++)
-        if (scores[h] > scores[best]) best = h;
-    """
+for (int h = 1; h < @_N_SCORES; h++)
+    if (scores[h] > scores[best]) best = h;
+"""
+_SOFTMAX = """real total = 0, shares[@_N_SCORES];
+for (int h = 0; h < @_N_SCORES; h++)
+    total += shares[h] = MATH(exp)((real){!r} * (scores[h] - scores[best]));
+for (int h = 0; h < @_N_SCORES; h++) out[h] = shares[h] / total;"""
 
 # A comment, a signature and a body; @ stands for the model's name.
 Function = tuple[str, str, str]
@@ -73,99 +86,106 @@ def _strings(texts: list[str]) -> str:
     return f"{{{', '.join(literals)}}}"
 
 
-def _encode(encoding: Encoding, program: Program) -> list[str]:
-    """Statements that fill the features ``x`` from a ``row``."""
-    if isinstance(encoding, MatrixEncoding):
-        offset, scale = (
-            number_literal(values[0])
-            if np.ptp(values) == 0
-            else f"{program.array('double', values)}[j]"
-            for values in (encoding.offset, encoding.scale)
-        )
-        each = f"x[j] = scaled(row[j], NAN, {offset}, {scale});"
-        return [f"for (long j = 0; j < {encoding.n_features}; j++) {each}"]
-    lines, names = [], encoding.groups()[0]
-    for column, span in encoding.spans():
-        cell = f"row[{names.index(column.name)}]"
-        if isinstance(column, Category):
-            lines.append(
-                f"if ({cell} >= 0 && {cell} < {column.width}) x[{span.start} + (long){cell}] = 1;"
-            )
-        elif isinstance(column, Number):
-            constants = ", ".join(map(number_literal, (column.fill, column.offset, column.scale)))
-            lines.append(f"x[{span.start}] = scaled({cell}, {constants});")
-        else:
-            lines.append(f"x[{span.start}] = isnan({cell}) != 0;")
-    return lines
-
-
-def _answers(model: Model) -> list[Function]:
-    """The functions that turn scores into answers."""
-    output, is_single = model.output, model.machine.n_heads == 1
-    signature = "@_predict(const double *row)"
-    if isinstance(output, Novelty):
-        return [
-            (
-                "-1 for an outlier, else 1.",
-                f"int {signature}",
-                f"{_SCORE}return scores[0] < 0 ? -1 : 1;",
-            )
+def _scorer(program: Program, code: Code) -> str:
+    """A function that fills in a row's scores, or gives 0 if the model refuses the row."""
+    lines = []
+    if len(program.required):
+        cell = f"v0 + {code.each(program.required, 'j')}"
+        lines = [
+            f"for (long j = 0; j < {len(program.required)}; j++) if (!is_finite({cell})) return 0;"
         ]
-    if not isinstance(output, Classes):
-        return [("The first target.", f"double {signature}", f"{_SCORE}return scores[0];")]
-    choice = (
-        f"return scores[0] > {number_literal(output.cut)};" if is_single else f"{_BEST}return best;"
+    for at, (operation, inputs) in enumerate(program.steps, 1):
+        given = (f"const {'real' if x else 'double'} *x{i or ''}" for i, x in enumerate(inputs))
+        name = code.function(f"{', '.join(given)}, real *out", operation.c(code))
+        arguments = ", ".join(f"v{step}" for step in (*inputs, at))
+        lines.append(f"real v{at}[{operation.width}] = {{0}};\n{name}({arguments});")
+    lines.append(f"memcpy(scores, v{at}, sizeof v{at});\nreturn 1;")
+    return definition("static int score(const double *v0, real *scores)", "\n".join(lines))
+
+
+def _scored(refusal: str, body: str) -> str:
+    return f"real scores[@_N_SCORES];\nif (!score(row, scores)) {refusal}\n{body}"
+
+
+def _unknown(name: str, count: str) -> str:
+    return f"{{\n    for (int h = 0; h < @_N_{count}; h++) {name}[h] = NAN;\n    return;\n}}"
+
+
+def _answers(program: Program) -> list[Function]:
+    """The functions that turn a row into answers."""
+    output, is_single, predict = (
+        program.output,
+        program.width() == 1,
+        "@_predict(const double *row)",
     )
-    functions = [("The class, as a position in @_labels.", f"int {signature}", _SCORE + choice)]
-    if output.sharpness is not None:
-        sharpness = number_literal(output.sharpness)
-        body = (
-            f"out[1] = 1 / (1 + MATH(exp)(-2 * {sharpness} * scores[0]));\n    out[0] = 1 - out[1];"
-        )
-        if not is_single:
-            body = f"""{_BEST}double total = 0;
-    for (int h = 0; h < @_N_SCORES; h++)
-        total += out[h] = MATH(exp)({sharpness} * (scores[h] - scores[best]));
-    for (int h = 0; h < @_N_SCORES; h++) out[h] /= total;"""
+    copy = _scored(
+        _unknown("out", "SCORES"), "for (int h = 0; h < @_N_SCORES; h++) out[h] = scores[h];"
+    )
+    functions = [
+        ("Writes @_N_SCORES scores.", "void @_scores(const double *row, double *out)", copy)
+    ]
+    if isinstance(output, Novelty):
+        body = _scored("return -1;", "return scores[0] < 0 ? -1 : 1;")
+        return [*functions, ("-1 for an outlier, else 1.", f"int {predict}", body)]
+    if not isinstance(output, Classes):
+        body = _scored("return NAN;", "return scores[0];")
+        return [*functions, ("The first target.", f"double {predict}", body)]
+    choice = f"return scores[0] > (real){output.cut!r};" if is_single else f"{_BEST}return best;"
+    body = _scored("return -1;", choice)
+    functions.append(("The class, as a position in @_labels.", f"int {predict}", body))
+    if (factor := output.inverse_temperature) is not None:
+        body = _BEST + _SOFTMAX.format(float(factor))
+        if is_single:
+            body = f"const real p = 1 / (1 + MATH(exp)((real){-2.0 * factor!r} * scores[0]));\n"
+            body += "out[0] = 1 - p, out[1] = p;"
         signature = "void @_probabilities(const double *row, double *out)"
-        functions.append(("Writes @_N_CLASSES probabilities.", signature, _SCORE + body))
+        body = _scored(_unknown("out", "CLASSES"), body)
+        functions.append(("Writes @_N_CLASSES probabilities.", signature, body))
     return functions
 
 
-def _level_function(encoding: Encoding, names: list[str]) -> Function:
-    own = {c.name: c.levels for c in getattr(encoding, "columns", ()) if isinstance(c, Category)}
-    levels = [own.get(name, ()) for name in names]
-    starts = ", ".join(map(str, np.cumsum([0, *map(len, levels)])))
+def _level_function(program: Program, code: Code) -> Function:
+    keys, body = (
+        [known_keys(column.levels) if column.levels else {} for column in program.inputs],
+        "",
+    )
+    if every := [key for own in keys for key in own]:
+        tables = [
+            b"".join(
+                key.encode() + bytes([0, n >> 14, n >> 7 & 127, n & 127]) for key, n in own.items()
+            )
+            for own in keys
+        ]
+        forms = "".join(f"{form}\0{folded}\0" for form, folded in replacements(every).items())
+        body = _LEVEL.format(
+            size=max(len(key.encode()) for key in every) + 48,
+            forms=code.table(np.frombuffer(f"{forms}\0".encode(), np.int8), "int8_t"),
+            keys=code.table(np.frombuffer(b"".join(tables), np.int8), "int8_t"),
+            starts=code.table(np.cumsum([0, *map(len, tables)])),
+        )
     return (
-        'The number of a category that is spelled as in training, or -1. "" is a gap.',
+        'The number of a category, given in UTF-8, or -1 if it is unknown. "" is a gap.',
         "long @_level(int column, const char *text)",
-        f"static const char *const levels[] = {_strings([*sum(levels, ()), ''])};\n"
-        f"    static const long starts[] = {{{starts}}};\n    {_LEVEL}",
+        body or "(void)column, (void)text;\nreturn -1;",
     )
 
 
-def export_c(model: EncodedModel, path: Path) -> None:
+def export_c(program: Program, path: Path, notify: Notify) -> None:
     """Write the file and its header. Its public names start with the file's own."""
-    program, encoding, machine = Program(), model.input_format.encoding, model.model_.machine
-    encode = "\n    ".join(_encode(encoding, program))
-    body = (
-        f"real x[{encoding.n_features}] = {{0}};\n    {encode}\n    "
-        f"{program.scorer(machine)}(x, scores);"
+    code, functions, lists = Code(), _answers(program), {}
+    scorer, sizes = (
+        _scorer(program, code),
+        {"COLUMNS": len(program.inputs), "SCORES": program.width()},
     )
-    functions = [
-        ("Writes @_N_SCORES scores.", "void @_scores(const double *row, double *scores)", body)
-    ]
-    functions += _answers(model.model_)
-    sizes, lists = {"COLUMNS": encoding.n_features, "SCORES": machine.n_heads}, {}
-    if not isinstance(encoding, MatrixEncoding):
-        lists["columns"] = encoding.groups()[0]
-        sizes["COLUMNS"] = len(lists["columns"])
-        functions.append(_level_function(encoding, lists["columns"]))
-    if isinstance(model.model_.output, Classes):
-        lists["labels"] = list(model.input_format.labels.levels)
-        sizes["CLASSES"] = len(lists["labels"])
+    if program.order:
+        lists["columns"] = [column.name for column in program.inputs]
+        functions.append(_level_function(program, code))
+    if isinstance(program.output, Classes):
+        lists["labels"], sizes["CLASSES"] = list(program.labels), len(program.labels)
+    refusal = "/* A row with NAN or infinity is refused: its class is -1, and its numbers NAN. */"
     interface = [
-        _ROW if "columns" in lists else "/* A row holds its numbers in the order of training. */",
+        _ROW if program.order else "/* A row holds its numbers in the order of training. */",
+        *([refusal] if len(program.required) else []),
         "enum { " + ", ".join(f"@_N_{what} = {size}" for what, size in sizes.items()) + " };",
         *(f"extern const char *const @_{what}[{len(texts)}];" for what, texts in lists.items()),
         *(f"/* {comment} */\n{signature};" for comment, signature, _ in functions),
@@ -178,13 +198,11 @@ def export_c(model: EncodedModel, path: Path) -> None:
     ]
     source = [
         *header,  # Repeated, so that the file compiles whatever its header is called.
-        "#include <math.h>",
-        _TYPES[program.storage()],
-        *([_SCALED] if "scaled(" in encode else []),
-        *program.declarations(),
-        *program.functions,
+        *([_FAR] if program.far else []),
+        *code.sections(needs_double=bool(program.far) or program.has_far_output),
+        scorer,
         *(f"const char *const @_{what}[] = {_strings(texts)};" for what, texts in lists.items()),
-        *(f"{signature} {{\n    {body}\n}}" for _, signature, body in functions),
+        *(definition(signature, body) for _, signature, body in functions),
     ]
     name = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", path.stem, flags=re.ASCII))
     with atomic_file(path) as code_file, atomic_file(header_path(path)) as header_file:

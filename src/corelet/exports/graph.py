@@ -29,8 +29,7 @@ class Graph:
         return int(self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def input(self, name: str, dtype: Any, shape: list[int]) -> "Value":
-        if all(name != given.name for given in self.inputs):  # A column and its gaps share one.
-            self.inputs.append(self._describe(name, dtype, shape))
+        self.inputs.append(self._describe(name, dtype, shape))
         return Value(self, name)
 
     def output(self, name: str, value: "Value", dtype: Any, shape: list[int]) -> None:
@@ -70,6 +69,9 @@ class Value:
 
     def clamp(self, min: float) -> "Value":
         return self.graph.apply("Max", self, min)
+
+    def is_finite(self) -> "Value":
+        return self.graph.apply("Less", self.graph.apply("Abs", self), np.inf)
 
     def cast(self, dtype: Any) -> "Value":
         return self.graph.apply("Cast", self, to=self.graph.code(dtype))

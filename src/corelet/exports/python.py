@@ -1,6 +1,6 @@
 """A model as one module that needs only NumPy.
 
-The module holds corelet's own prediction code, so no formula is written a second time.
+The module holds the source of its operations, so no formula is written a second time.
 """
 
 import ast
@@ -13,29 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from corelet import __version__, policy
+from corelet import __version__
 from corelet._atomic import atomic_file
-from corelet.estimators.encoded import EncodedModel
+from corelet._types import Notify
 from corelet.exports import standalone
-from corelet.exports.points import dense_points
-from corelet.model import (
-    Classes,
-    Quantities,
-    basis,
-    expansion,
-    fitted,
-    kernel,
-    maps,
-    outputs,
-    parts,
-)
+from corelet.exports.lowering import Program
+from corelet.model import Classes, Quantities, basis, kernel, maps, outputs
 from corelet.tables import vocabulary
-from corelet.tables.encoding import MatrixEncoding
 
-_MODULES = (kernel, basis, expansion, maps, parts, outputs, fitted, vocabulary, standalone)
 # What prediction does not use, all that needs another package included.
-_LEFT_OUT = {"stack", "points", "undo", "rescaled", "calibrated", "leaves", "count_points"}
-_LEFT_OUT |= {"of", "codes", "unseen", "typed", "quote_some", "resolve_column", "__reduce__"}
+_LEFT_OUT = {"c", "onnx", "_squared_distances", "_in_blocks", "stack", "undo", "calibrated"}
+_LEFT_OUT |= {"near_ties", "of", "codes", "unseen", "typed", "quote_some", "resolve_column"}
+_LEFT_OUT |= {"CurvedMap", "Projection"}
 
 _OPENING = f'''"""A model written by corelet {__version__}. Call predict(rows)."""
 
@@ -46,19 +35,26 @@ import numpy as np
 from numpy import inf, nan
 
 Array = Matrix = np.ndarray
-policy = SimpleNamespace(NEAR_TIE={policy.NEAR_TIE}, MAX_FEATURE={policy.MAX_FEATURE})
+CurvedMap = Projection = object
 
 
 def _array(text, dtype, shape):
     return np.frombuffer(a2b_base64(text), dtype).reshape(shape)'''
 
-_PREDICT = '''def predict(rows):
+_PREDICT = '''def scores(rows):
+    values = [read_rows(rows, *INPUT)]
+    for operation, inputs in MODEL.steps:
+        values.append(operation.numpy(*(values[at] for at in inputs)))
+    return values[-1]
+
+
+def predict(rows):
     """The answer for each row of a data frame or a dict of columns, or else of an array."""
-    return MODEL.output.answers(MODEL.scores(features(rows)))'''
+    return MODEL.output.answers(scores(rows))'''
 
 _PROBABILITIES = '''def predict_proba(rows):
     """Each row's probabilities, in the order of MODEL.output.labels."""
-    return MODEL.output.probabilities(MODEL.scores(features(rows)))'''
+    return MODEL.output.probabilities(scores(rows))'''
 
 _INTERVALS = '''def predict_interval(rows, coverage=0.9):
     """Lower and upper bounds that hold a new row's target with this chance."""
@@ -90,10 +86,6 @@ def _literal(value: Any) -> str:
         return f"{type(value).__name__}({', '.join(map(_literal, fields))})"
     if isinstance(value, tuple):
         return f"({''.join(f'{_literal(item)}, ' for item in value)})"
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{key!a}: {_literal(item)}' for key, item in value.items())}}}"
-    if basis.is_sparse(value):
-        value = dense_points(value)
     if not isinstance(value, np.ndarray):
         return ascii(value.item() if isinstance(value, np.generic) else value)
     if value.dtype == object:
@@ -101,28 +93,19 @@ def _literal(value: Any) -> str:
     return f"_array({b64encode(value.tobytes())!r}, {value.dtype.str!r}, {value.shape})"
 
 
-def export_python(model: EncodedModel, path: Path) -> None:
+def export_python(program: Program, path: Path, notify: Notify) -> None:
     """Write a module with ``predict``, and ``predict_proba`` or ``predict_interval`` if it can."""
-    encoding, output = model.input_format.encoding, model.model_.output
-    if isinstance(encoding, MatrixEncoding):
-        stored, call = (encoding.offset, encoding.scale), "matrix_features(rows, *ENCODING)"
-        encoded = _literal(stored)
-    else:
-        columns = tuple(
-            {"name": c.name, "kind": c.kind, "decimal": encoding.dialect.of(c.name).decimal}
-            | c.fields()
-            for c in encoding.columns
-        )
-        order = tuple(name for name in model.input_format.names if name != model.input_format.label)
-        encoded, call = _literal((order, columns)), "table_features(rows, *ENCODING)"
+    output, steps = program.output, ",\n    ".join(map(_literal, program.steps))
+    homes: dict[Any, None] = dict.fromkeys(inspect.getmodule(step) for step, _ in program.steps)
+    given = tuple(program.inputs), program.order, program.required
     sections = [
         _OPENING,
-        *map(_source, _MODULES),
-        f"ENCODING = {encoded}\nMODEL = {_literal(model.model_)}",
-        f"def features(rows):\n    return {call}.astype({encoding.precision!r})",
+        *map(_source, (kernel, basis, maps, outputs, vocabulary, standalone, *homes)),
+        f"INPUT = {_literal(given)}",
+        f"MODEL = SimpleNamespace(output={_literal(output)}, steps=[\n    {steps}])",
         _PREDICT,
     ]
-    if isinstance(output, Classes) and output.sharpness is not None:
+    if isinstance(output, Classes) and output.inverse_temperature is not None:
         sections.append(_PROBABILITIES)
     if isinstance(output, Quantities) and output.widths is not None:
         sections.append(_INTERVALS)

@@ -18,7 +18,7 @@ from corelet import limits
 from corelet._atomic import atomic_file, atomic_folder
 from corelet._types import Array, Matrix
 from corelet.io.readers.layout import FORMULA_START
-from corelet.tables.cells import as_text
+from corelet.tables.series import as_text
 
 SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
 _COMPRESSIONS: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}

@@ -35,7 +35,7 @@ class Basis(PlainBasis):
         """The same points in float64, on the CPU."""
         return Basis(self.kernel, self.points, np.float64)
 
-    def cache_room(self, memory: float, rows: Rows) -> float:
+    def cache_budget(self, memory: float, rows: Rows) -> float:
         """The bytes that cached values may take, given the budget for main memory."""
         return memory
 

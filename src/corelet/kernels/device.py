@@ -150,7 +150,7 @@ class DeviceBasis(Basis):
     def at(self, points: Matrix) -> Basis:
         return DeviceBasis(self.kernel, points, self.dtype, self._name)
 
-    def cache_room(self, memory: float, rows: Rows) -> float:
+    def cache_budget(self, memory: float, rows: Rows) -> float:
         ask = partial(device_room, self._name, memory)
         return ask() if rows.is_local else rows.derive(itemgetter(slice(0))).apply(ask)
 

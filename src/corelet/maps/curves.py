@@ -92,7 +92,7 @@ def standard_map(X: Array, n_knots: int) -> CurvedMap:
 
 
 @formula
-def bend(values: Array, left: Array, share: Array, out: Array) -> None:
+def interpolate(values: Array, left: Array, share: Array, out: Array) -> None:
     """Each curve at one row, from ``Curves.locate``."""
     for c in range(len(left)):
         k = left[c]
@@ -100,8 +100,8 @@ def bend(values: Array, left: Array, share: Array, out: Array) -> None:
 
 
 @formula
-def unbend(gradient: Array, left: Array, share: Array, in_values: Array) -> None:
-    """Add a gradient in the result of ``bend`` to the one in the values."""
+def spread_gradient(gradient: Array, left: Array, share: Array, in_values: Array) -> None:
+    """Add a gradient in the result of ``interpolate`` to the one in the values."""
     for c in range(len(left)):
         onward = share[c] * gradient[c]
         in_values[left[c]] += gradient[c] - onward

@@ -66,7 +66,7 @@ class Learner:
         self._first = first = standard_map(X, recipe.n_knots)
         rising = first.curves()
         knots = [
-            place_knots(X[:20_000, column], recipe.n_free_knots)
+            place_knots(X[:: -(-len(X) // 20_000), column], recipe.n_free_knots)
             for column, _, _ in rising
             if recipe.n_free_knots
         ]

@@ -8,7 +8,7 @@ import numpy as np
 import corelet.kernels.elementary  # noqa: F401  (It makes the formula compilable.)
 from corelet._compile import compiled
 from corelet._types import Array
-from corelet.maps.curves import bend, unbend
+from corelet.maps.curves import interpolate, spread_gradient
 from corelet.model.kernel import profile
 
 
@@ -20,7 +20,7 @@ def gather(plain: Array, left: Array, share: Array, values: Array, rows: Array) 
         own, source = inputs[i], plain[row]
         for j in range(len(source)):
             own[j] = source[j]
-        bend(values, left[row], share[row], own[len(source) :])
+        interpolate(values, left[row], share[row], own[len(source) :])
     return inputs
 
 
@@ -29,7 +29,7 @@ def scatter(in_curves: Array, left: Array, share: Array, rows: Array, n_knots: i
     """The gradient in the curves' values, from the one in the curves at these rows."""
     in_values = np.zeros(n_knots, in_curves.dtype)
     for i, row in enumerate(rows):
-        unbend(in_curves[i], left[row], share[row], in_values)
+        spread_gradient(in_curves[i], left[row], share[row], in_values)
     return in_values
 
 

@@ -8,16 +8,15 @@ from sklearn.svm import LinearSVC
 
 from corelet._types import Array
 from corelet.model.maps import Projection
-from corelet.problem.tasks import Supervised
+from corelet.problem.tasks import Regression, Supervised
 from corelet.rows import Block, dense, parallel_map
-from corelet.rows.block import stratified_folds
+from corelet.validation import Fold
 
-_FOLDS = 3
 # A column is kept whole if it is this often non-zero, and reaches 1 as no weight of a word does.
 _COMMON, _MOST_KEPT = 0.01, 100
 
 
-def learn_projection(rows: Block, task: Supervised, seed: int) -> tuple[Projection, Array]:
+def learn_projection(rows: Block, task: Supervised, folds: list[Fold]) -> tuple[Projection, Array]:
     """The map, and the rows as it would map them had it not seen them.
 
     On its own rows the linear model is far too sure, and a later stage would trust it alone.
@@ -32,15 +31,15 @@ def learn_projection(rows: Block, task: Supervised, seed: int) -> tuple[Projecti
     # Large columns would slow the solver and hide the words.
     scale = np.maximum(np.ravel(dense(abs(X[:, used]).max(axis=0))), 1)
     scaled = rows.with_rows(X[:, used].multiply(1 / scale).tocsr())
-    folds = stratified_folds(rows, _FOLDS, seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A rough solution serves.
         *others, (linear, bias) = parallel_map(
-            lambda fold: _fit(scaled[folds != fold], task), range(_FOLDS + 1)
+            lambda own: _fit(scaled[own], task),
+            [*(fold.train for fold in folds), np.arange(len(rows))],
         )
-    unseen = np.empty((len(rows), task.n_heads))
-    for fold, (own_linear, own_bias) in enumerate(others):
-        unseen[folds == fold] = scaled.X[folds == fold] @ own_linear + own_bias
+    unseen = scaled.X @ linear + bias
+    for fold, (own_linear, own_bias) in zip(folds, others, strict=True):
+        unseen[fold.held] = scaled.X[fold.held] @ own_linear + own_bias
     narrow = (linear / scale[:, None]).astype(np.float16).astype(np.float32)
     return Projection(X.shape[1], kept, used, narrow, bias), np.hstack([dense(X[:, kept]), unseen])
 
@@ -48,7 +47,7 @@ def learn_projection(rows: Block, task: Supervised, seed: int) -> tuple[Projecti
 def _fit(rows: Block, task: Supervised) -> tuple[Array, Array]:
     """Weights of shape (columns, heads), and biases."""
     weight = rows.weight / rows.weight.mean()
-    if rows.y.ndim > 1:
+    if isinstance(task, Regression):
         ridge = Ridge(solver="sparse_cg", tol=1e-3).fit(rows.X, rows.y, weight)
         return np.atleast_2d(ridge.coef_).T, np.atleast_1d(ridge.intercept_)
     linear, bias = np.zeros((rows.X.shape[1], task.n_strata)), np.full(task.n_strata, -1.0)

@@ -13,30 +13,32 @@ def decide(scores: Array) -> Array:
     return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
-def log_chances(scores: Array, sharpness: float) -> Array:
-    """The log-softmax of the scores times ``sharpness``; one head ``f`` stands for ``[-f, f]``."""
-    logits = sharpness * (np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores)
+def log_proba(scores: Array, inverse_temperature: float) -> Array:
+    """The log-softmax of the scores over a temperature; one head ``f`` stands for ``[-f, f]``."""
+    logits = inverse_temperature * (
+        np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+    )
     logits -= logits.max(axis=1, keepdims=True)
     return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
 
 
 @dataclass(frozen=True)
 class Classes:
-    """The highest score names the class. ``sharpness`` is None if there are no probabilities.
+    """The highest score names the class. Without a temperature there are no probabilities.
 
     With a ``threshold``, the second of two classes is chosen where its probability is above that.
     """
 
     labels: Array
-    sharpness: float | None = None
+    inverse_temperature: float | None = None
     threshold: float | None = None
 
     @property
     def cut(self) -> float:
         """The score that has the threshold's probability."""
-        if self.threshold is None or self.sharpness is None:
+        if self.threshold is None or self.inverse_temperature is None:
             return 0.0
-        return float(np.log(self.threshold / (1 - self.threshold)) / (2 * self.sharpness))
+        return float(np.log(self.threshold / (1 - self.threshold)) / (2 * self.inverse_temperature))
 
     def decisions(self, scores: Array) -> Array:
         """As ``decision_function`` gives them: for two classes, positive for the second."""
@@ -52,14 +54,14 @@ class Classes:
 
     def probabilities(self, scores: Array) -> Array:
         """Shape (rows, classes). The largest is always the highest score's."""
-        if self.sharpness is None:
+        if self.inverse_temperature is None:
             raise ValueError("This model has no probabilities. Train it with `probability`.")
-        chances = np.exp(log_chances(scores, self.sharpness))
+        proba = np.exp(log_proba(scores, self.inverse_temperature))
         # Rounding can tie two classes whose scores differ.
         chosen = decide(scores)
-        tied = np.flatnonzero(chances.argmax(axis=1) != chosen)
-        chances[tied, chosen[tied]] = np.nextafter(chances[tied].max(axis=1), 1)
-        return np.asarray(chances)
+        tied = np.flatnonzero(proba.argmax(axis=1) != chosen)
+        proba[tied, chosen[tied]] = np.nextafter(proba[tied].max(axis=1), 1)
+        return np.asarray(proba)
 
     def near_ties(self, scores: Array) -> Array:
         """The rows whose class could turn on rounding."""
@@ -83,16 +85,17 @@ class Quantities:
         """Each row's predicted target."""
         return scores[:, 0] if self.is_flat else scores
 
-    def calibrated(self, errors: Array) -> "Quantities":
+    def calibrated(self, errors: Array, weight: Array) -> "Quantities":
         """With split conformal intervals, from the errors of rows that the fit did not see."""
-        n_rows = len(errors)
-        # The k-th smallest error covers a new row with the chance k / (n + 1). Not all are kept.
-        wanted = np.r_[
-            np.arange(5, 80, 5) / 100, np.arange(80, 99) / 100, 0.975, 0.99, 0.995, 0.999
-        ]
-        ranks = np.unique(np.minimum(np.ceil(wanted * (n_rows + 1) - 1e-9), n_rows)).astype(int)
+        order = np.argsort(np.abs(errors), axis=0)
+        # The rows up to an error cover their share of the weight, a new row's own included.
+        covered = weight[order].cumsum(axis=0) / (weight.sum() + weight @ weight / weight.sum())
+        wanted = np.r_[5:80:5, 80:99, 97.5, 99, 99.5, 99.9] / 100
+        ranks = [np.searchsorted(own[:-1], wanted - 1e-9) for own in covered.T]
+        ranks_of = np.unique(np.transpose(ranks), axis=0)
+        widths = np.take_along_axis(np.sort(np.abs(errors), axis=0), ranks_of, 0)
         return Quantities(
-            self.is_flat, ranks / (n_rows + 1), np.sort(np.abs(errors), axis=0)[ranks - 1]
+            self.is_flat, np.take_along_axis(covered, ranks_of, 0).min(axis=1), widths
         )
 
     def half_width(self, coverage: float) -> Array:

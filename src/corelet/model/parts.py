@@ -46,12 +46,12 @@ class Cells:
         return stack([part.points for part in self.parts])
 
     @cached_property
-    def _ruler(self) -> PlainBasis:
+    def _centre_basis(self) -> PlainBasis:
         return PlainBasis(Kernel(), self.centres, np.float64)
 
     def cell_of(self, X: Matrix) -> Array:
         """Each row's cell, always found in float64."""
-        return self._ruler.nearest(X)[0]
+        return self._centre_basis.nearest(X)[0]
 
     def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
         """Shape (rows, heads)."""

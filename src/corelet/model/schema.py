@@ -189,7 +189,7 @@ def _read_cells(fields: Fields, joined: Expansion) -> Cells:
 def _output_fields(output: Output) -> Fields:
     if isinstance(output, Classes):
         threshold = {} if output.threshold is None else {"threshold": output.threshold}
-        return label_fields(output.labels) | {"sharpness": output.sharpness} | threshold
+        return label_fields(output.labels) | {"sharpness": output.inverse_temperature} | threshold
     if isinstance(output, Novelty):
         return {"task": "one-class", "novelty_offset": output.offset}
     intervals = {"interval_coverages": output.coverages, "interval_widths": output.widths}
@@ -206,12 +206,12 @@ def _read_output(fields: Fields) -> Output:
             coverages is widths is None or len(coverages) == len(widths) > 0, "its intervals are"
         )
         return Quantities(bool(fields["is_flat"]), coverages, widths)
-    labels, sharpness = read_labels(fields), fields["sharpness"]
+    labels, inverse_temperature = read_labels(fields), fields["sharpness"]
     require(task is None and labels.ndim == 1 and len(labels) > 1, "its classes are")
-    require(sharpness is None or 0 < sharpness < np.inf, "its sharpness is")
+    require(inverse_temperature is None or 0 < inverse_temperature < np.inf, "its temperature is")
     threshold = fields.get("threshold")
     require(threshold is None or (0 < threshold < 1 and len(labels) == 2), "its threshold is")
-    return Classes(labels, sharpness, threshold)
+    return Classes(labels, inverse_temperature, threshold)
 
 
 def label_fields(labels: Array) -> Fields:

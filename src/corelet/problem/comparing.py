@@ -6,6 +6,7 @@ from corelet import policy
 from corelet._types import Array
 from corelet.problem.tasks import Task
 from corelet.rows import Block
+from corelet.validation import Scored
 
 
 def mean_gain(before: Array, after: Array, weight: Array) -> tuple[float, float]:
@@ -15,13 +16,13 @@ def mean_gain(before: Array, after: Array, weight: Array) -> tuple[float, float]
     return gain, float(np.linalg.norm(shares * (gains - gain)))
 
 
-def guess_errors(rows: Block, task: Task) -> Array:
+def guess_errors(rows: Block | Scored, task: Task) -> Array:
     """Each row's error if all are given the commonest class, or the mean."""
     usual = np.average(task.targets(rows.y), axis=0, weights=rows.weight)
     return task.errors(np.tile(usual, (len(rows), 1)), rows.y)[0]
 
 
-def beats_guess(errors: Array, rows: Block, task: Task) -> bool:
+def beats_guess(errors: Array, rows: Block | Scored, task: Task) -> bool:
     """Whether the errors are smaller than a guess's on the same rows, beyond noise."""
     gain, noise = mean_gain(guess_errors(rows, task), errors, rows.weight)
     return gain > policy.GUESS_DEVIATIONS * noise

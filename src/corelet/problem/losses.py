@@ -143,11 +143,16 @@ def evaluate(loss: Loss, target: float, score: float) -> tuple[float, float, flo
         return 0.0, 0.0, 0.0, 0.0
     else:
         distance, curvature, outward = loss.low - margin, loss.low_curvature, -sign
-    bend = loss.max_slope / curvature
-    if distance >= bend:
-        return loss.max_slope * (distance - bend / 2), outward * loss.max_slope, 0.0, 0.0
+    corner = loss.max_slope / curvature
+    if distance >= corner:
+        return loss.max_slope * (distance - corner / 2), outward * loss.max_slope, 0.0, 0.0
     slope = curvature * distance
-    return curvature * distance**2 / 2, outward * slope, curvature, distance * (1 - distance / bend)
+    return (
+        curvature * distance**2 / 2,
+        outward * slope,
+        curvature,
+        distance * (1 - distance / corner),
+    )
 
 
 @compiled

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from corelet import policy
 from corelet._types import Array
-from corelet.model.outputs import log_chances
+from corelet.model.outputs import log_proba
 
 
 class Task(Protocol):
@@ -58,7 +58,7 @@ class Classification:
         return margin <= 0, expit(-margin / policy.SOFTNESS)
 
     def likelihood(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        logs, own = log_chances(scores, 1.0), (np.arange(len(y)), y)
+        logs, own = log_proba(scores, 1.0), (np.arange(len(y)), y)
         slopes = np.exp(np.maximum(logs, -40))  # Denormal numbers are very slow.
         slopes[own] -= 1
         return -logs[own], 2 * slopes[:, 1:] if self.n_heads == 1 else slopes

@@ -7,7 +7,7 @@ import numpy as np
 
 from corelet._types import Array, Matrix
 from corelet.estimators.classifiers import CoresetSVC
-from corelet.estimators.input_format import InputFormat
+from corelet.inputs.format import InputFormat
 from corelet.problem.tasks import lead
 from corelet.report import figures
 from corelet.report.baselines import (

@@ -53,10 +53,10 @@ def precision_and_recall(truth: Array, scores: Array, chosen: Array) -> Figure:
     return figure
 
 
-def calibration(truth: Array, chances: Array) -> Figure:
+def calibration(truth: Array, proba: Array) -> Figure:
     """How often it came true, in equally large groups of rows."""
     n_groups = int(np.clip(len(truth) // 30, 4, 12))
-    happened, expected = calibration_curve(truth, chances, n_bins=n_groups, strategy="quantile")
+    happened, expected = calibration_curve(truth, proba, n_bins=n_groups, strategy="quantile")
     with canvas() as (figure, axes):
         axes.plot([0, 1], [0, 1], **_GUIDE)
         axes.plot(expected, happened, "o-", ms=4)

@@ -211,9 +211,10 @@ def projection(rows: Block, points: Matrix, point_classes: Array, classes: Seque
         axes.scatter(*marks.T, s=size, c=palette[point_classes], edgecolors="black", linewidths=0.5)
         # A few far rows would squeeze all the others into a corner.
         low, high = np.quantile(np.vstack([flat, marks]), [0.01, 0.99], axis=0)
-        room = 0.25 * np.maximum(high - low, 1e-6)
+        padding = 0.25 * np.maximum(high - low, 1e-6)
         axes.set(
-            xlim=(low[0] - room[0], high[0] + room[0]), ylim=(low[1] - room[1], high[1] + room[1])
+            xlim=(low[0] - padding[0], high[0] + padding[0]),
+            ylim=(low[1] - padding[1], high[1] + padding[1]),
         )
         axes.set(xlabel="First principal component", ylabel="Second", xticks=[], yticks=[])
         if len(classes) <= len(COLOURS):

@@ -1,6 +1,7 @@
 """The figures that say how well a model does."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
 from corelet.model import Classes, Quantities
-from corelet.rows import Block, join, seeds
-from corelet.rows.block import random_part
+from corelet.rows import Block, seeds
 from corelet.rows.dataset import Moments, moments
+from corelet.validation import HoldOut, Scored
 
 NO_FIGURES: dict[str, Any] = {
     "accuracy": None,
@@ -35,8 +36,8 @@ class Tally:
     def __init__(self, model: EncodedModel) -> None:
         self._model, self.output, self.n_rows = model, model.model_.output, 0
         self._most = max(_SAMPLE_SCORES // model.model_.machine.n_heads // 5, 10_000)
-        self._blocks: list[Block] = []
-        self._chance = 1.0
+        self._kept: list[Scored] = []
+        self._part = HoldOut(1.0, seeds.CHARTED_ROWS)
         # A confusion matrix; or the sums of errors and their squares; or the outliers.
         self.totals: Any = 0
         self._targets: Moments | None = None
@@ -55,16 +56,14 @@ class Tally:
         else:
             self.totals += int((scores < 0).sum())
         self.n_rows += len(rows)
-        self._blocks.append(
-            random_part(rows.with_rows(scores), self._chance, seeds.CHARTED_ROWS, True)
-        )
-        if sum(map(len, self._blocks)) > self._most:
-            self._chance /= 2
-            self._blocks = [random_part(self.sample(), self._chance, seeds.CHARTED_ROWS, True)]
+        self._kept.append(Scored.of(rows, scores)[self._part.marks(rows)])
+        if sum(map(len, self._kept)) > self._most:
+            self._part, rest = replace(self._part, share=self._part.share / 2), self.sample()
+            self._kept = [rest[self._part.at(rest.index)]]
 
-    def sample(self) -> Block:
-        """Scored rows, with their scores in ``X``."""
-        return join(self._blocks)
+    def sample(self) -> Scored:
+        """Some of the scored rows, or all if they are few."""
+        return Scored.join(self._kept)
 
     def figures(self) -> dict[str, Any]:
         """The summary's figures for the model's task."""
@@ -81,7 +80,7 @@ class Tally:
         if (
             rows.y.ndim == 1 and len(counts := Counter(rows.y.tolist())) > 1
         ):  # All but the usual label.
-            auc = roc_auc_score(rows.y != counts.most_common(1)[0][0], -rows.X[:, 0])
+            auc = roc_auc_score(rows.y != counts.most_common(1)[0][0], -rows.scores[:, 0])
         return {
             "outlier_share": self.totals / self.n_rows,
             "roc_auc": auc,
@@ -100,10 +99,10 @@ class Tally:
             }
             for k, label in enumerate(self._model.input_format.labels.levels)
         }
-        chances = None if output.sharpness is None else output.probabilities(rows.X)
+        proba = None if output.inverse_temperature is None else output.probabilities(rows.scores)
         return (
             accuracy_figures(counts)
-            | ranking_figures(rows.X, chances, rows.y)
+            | ranking_figures(rows.scores, proba, rows.y)
             | {
                 "baseline_accuracy": actual.max() / self.n_rows,
                 "threshold": output.threshold,
@@ -112,9 +111,9 @@ class Tally:
         )
 
 
-def ranking_figures(scores: Array, chances: Array | None, y: Array) -> dict[str, float | None]:
+def ranking_figures(scores: Array, proba: Array | None, y: Array) -> dict[str, float | None]:
     """AUC and average precision, as means over the classes if there are several; and log loss."""
-    by_class = scores if chances is None else chances
+    by_class = scores if proba is None else proba
     classes = [1] if by_class.shape[1] <= 2 else np.unique(y[y >= 0]).tolist()
     pairs = [(y == k, by_class[:, k if by_class.shape[1] > 2 else -1]) for k in classes]
     pairs = [pair for pair in pairs if 0 < pair[0].sum() < len(y)]
@@ -125,7 +124,7 @@ def ranking_figures(scores: Array, chances: Array | None, y: Array) -> dict[str,
             ("average_precision", average_precision_score),
         )
     }
-    own = None if chances is None else chances[y >= 0, y[y >= 0]]
+    own = None if proba is None else proba[y >= 0, y[y >= 0]]
     return figures | {
         "log_loss": None if own is None else float(-np.log(np.maximum(own, 1e-15)).mean())
     }

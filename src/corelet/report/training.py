@@ -14,8 +14,10 @@ from corelet.report.headlines import quantity
 from corelet.report.page import Chart
 from corelet.report.scores import Tally
 from corelet.rows import Block, Dataset, dense
+from corelet.rows.block import uniform
 from corelet.tables.columns import Category, Number
 from corelet.tables.encoding import TableEncoding
+from corelet.validation import Scored
 
 _SHOWN_COLUMNS, _SHOWN_EFFECTS, _SHOWN_LEVELS, _SHOWN_ROWS = 12, 4, 8, 10
 _EFFECT_ROWS, _EFFECT_STEPS = 200, 25
@@ -55,24 +57,24 @@ def _class_charts(summary: dict[str, Any], tally: Tally, output: Classes) -> Ite
     figure = figures.confusion_matrix(tally.totals, classes)
     yield Chart("Confusion matrix", figure, "Scored rows by true and predicted class.")
 
-    chosen = output.numbers(rows.X)
+    chosen = output.numbers(rows.scores)
     if len(classes) == 2 and summary["roc_auc"] is not None:
-        ranking = rows.y == 1, rows.X[:, 0], chosen == 1
+        ranking = rows.y == 1, rows.scores[:, 0], chosen == 1
         dot = f"Finding {classes[1]!r}. The dot is the model's threshold, and the dashes are luck."
         yield Chart("ROC curve", curves.roc(*ranking), f"AUC {summary['roc_auc']:.4f}. {dot}")
         caption = f"Average precision {summary['average_precision']:.4f}. {dot}"
         yield Chart("Precision and recall", curves.precision_and_recall(*ranking), caption)
-    if output.sharpness is not None and len(rows):
+    if output.inverse_temperature is not None and len(rows):
         judged = np.ones_like(chosen) if len(classes) == 2 else chosen
-        chances = output.probabilities(rows.X)[np.arange(len(rows)), judged]
+        proba = output.probabilities(rows.scores)[np.arange(len(rows)), judged]
         subject = repr(classes[1]) if len(classes) == 2 else "the predicted class"
         caption = f"The probability of {subject}. On the dashes, it means what it says."
-        yield Chart("Calibration", curves.calibration(rows.y == judged, chances), caption)
+        yield Chart("Calibration", curves.calibration(rows.y == judged, proba), caption)
 
 
-def _number_charts(summary: dict[str, Any], rows: Block) -> Iterator[Chart]:
-    rows = rows[np.argsort(rows.uniform(0))]
-    truth, guesses = rows.y[:, 0], rows.X[:, 0]
+def _number_charts(summary: dict[str, Any], rows: Scored) -> Iterator[Chart]:
+    rows = rows[np.argsort(uniform(rows.index, 0))]
+    truth, guesses = rows.y[:, 0], rows.scores[:, 0]
     if boosting := summary["boosting"]:
         bars = {
             "This model": summary["rmse"],
@@ -87,8 +89,8 @@ def _number_charts(summary: dict[str, Any], rows: Block) -> Iterator[Chart]:
     yield Chart("Residuals", figure, "The farthest are counted in the outer bars.")
 
 
-def _novelty_charts(rows: Block, is_test: bool) -> Iterator[Chart]:
-    scores = rows.X[:, 0]
+def _novelty_charts(rows: Scored, is_test: bool) -> Iterator[Chart]:
+    scores = rows.scores[:, 0]
     yield Chart("Scores", curves.around_zero(scores, "Score"), "Outliers lie left of the dashes.")
     bars = {f"row {rows.index[at] + 1:,}": -scores[at] for at in np.argsort(scores)[:_SHOWN_ROWS]}
     caption = f"Of the scored rows, counted from 1 in the {'test' if is_test else 'training'} file."
@@ -98,7 +100,7 @@ def _novelty_charts(rows: Block, is_test: bool) -> Iterator[Chart]:
 
 def _column_charts(model: EncodedModel, encoding: TableEncoding, rows: Block) -> Iterator[Chart]:
     shares = model.estimator.importances_for(model.input_format)
-    names, order = encoding.groups()[0], np.argsort(-shares, kind="stable")
+    names, order = encoding.names, np.argsort(-shares, kind="stable")
     bars = {names[at]: float(shares[at]) for at in order[:_SHOWN_COLUMNS]}
     if len(bars) > 2:
         caption = "Each column's share of how far the scores move when its values are shuffled."
@@ -128,7 +130,7 @@ def _effect(model: EncodedModel, X: Array, column: Number | Category, span: slic
     measure, names = "Prediction" if isinstance(output, Quantities) else "Score", [""]
     if isinstance(output, Classes):
         names = list(model.input_format.labels.levels)[-answers.shape[1] :]
-        if output.sharpness is not None:
+        if output.inverse_temperature is not None:
             measure, answers = "Probability", output.probabilities(answers)[:, -len(names) :]
         measure += f" of {names[0]}" if len(names) == 1 else ""
     means = answers.reshape(len(tried), -1, len(names)).mean(axis=1).T

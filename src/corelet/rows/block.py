@@ -58,10 +58,10 @@ class Block:
 
     def thin(self, chance: Array | float, seed: int) -> Self:
         """Keep each row with the given chance, weighted up so that sums stay unbiased."""
-        chances = np.broadcast_to(np.minimum(chance, 1.0), len(self))
-        kept = self.uniform(seed) < chances
+        proba = np.broadcast_to(np.minimum(chance, 1.0), len(self))
+        kept = self.uniform(seed) < proba
         block = self if kept.all() else self[kept]
-        return replace(block, weight=block.weight / chances[kept])
+        return replace(block, weight=block.weight / proba[kept])
 
 
 def uniform(positions: Array, seed: int) -> Array:
@@ -84,13 +84,6 @@ def join(blocks: Sequence[Block]) -> Block:
     )
 
 
-def stratified_folds(block: Block, n_folds: int, seed: int) -> Array:
-    """A fold number for each row, with each stratum dealt evenly among the folds."""
-    folds = np.empty(len(block), int)
-    folds[np.lexsort((block.uniform(seed), block.stratum))] = np.arange(len(block)) % n_folds
-    return folds
-
-
 def row_keys(X: Matrix) -> list[bytes]:
     """A key for each row, the same for rows of equal values."""
     if not sparse.issparse(X):
@@ -99,12 +92,19 @@ def row_keys(X: Matrix) -> list[bytes]:
     return [X.indices[a:b].tobytes() + X.data[a:b].tobytes() for a, b in spans]
 
 
-def distinct(block: Block) -> Block:
-    """Equal rows of equal targets merged, weights added, in an order that their values fix."""
-    keys = list(zip(block.y.tolist(), row_keys(block.X), strict=True))
-    order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-    firsts = np.flatnonzero([True, *(keys[a] != keys[b] for a, b in pairwise(order.tolist()))])
-    return replace(block[order[firsts]], weight=np.add.reduceat(block.weight[order], firsts))
+def sorted_by_value(block: Block, tags: Array | None = None) -> tuple[Block, Array]:
+    """The rows in an order that their tags, targets and values fix; and where equal ones begin."""
+    tags = np.zeros(len(block)) if tags is None else tags
+    keys = list(zip(tags.tolist(), block.y.tolist(), row_keys(block.X), strict=True))
+    order = np.array(sorted(np.argsort(block.weight, kind="stable"), key=keys.__getitem__))
+    is_first = [True, *(keys[a] != keys[b] for a, b in pairwise(order.tolist()))]
+    return block[order], np.flatnonzero(is_first)
+
+
+def distinct(block: Block, tags: Array | None = None) -> Block:
+    """Equal rows of equal targets and tags merged, with their weights added."""
+    block, firsts = sorted_by_value(block, tags)
+    return replace(block[firsts], weight=np.add.reduceat(block.weight, firsts))
 
 
 def group_sums(X: Matrix, groups: Array, weight: Array, n_groups: int) -> Matrix:
@@ -121,12 +121,7 @@ def select(block: Block, positions: Array) -> Block:
     return block if wanted.all() else block[wanted]
 
 
-def random_part(block: Block, share: float, seed: int, held: bool) -> Block:
-    """A random share of the rows if ``held``, or else all the others."""
-    return block[(block.uniform(seed) < share) == held]
-
-
-def capped_chances(claims: Array, total: float) -> Array:
+def capped_probabilities(claims: Array, total: float) -> Array:
     """Chances in proportion to the claims, none above 1, that add up to ``total``."""
     if total >= len(claims):
         return np.ones(len(claims))

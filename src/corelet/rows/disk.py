@@ -18,15 +18,15 @@ class Spool:
     """Collects blocks: in memory while they fit in ``memory``, and after that in a file."""
 
     def __init__(self, path: Path, memory: float) -> None:
-        self._path, self._room = path, memory
+        self._path, self._budget = path, memory
         self._held: list[Block] = []
         self._parts: list[Callable[[], Block]] = []
 
     def append(self, block: Block) -> None:
         """Add the next block."""
         self._held.append(block)
-        self._room -= block.n_bytes
-        if self._room < 0:
+        self._budget -= block.n_bytes
+        if self._budget < 0:
             self._parts += map(self._write, self._held)
             self._held = []
 

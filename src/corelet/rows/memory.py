@@ -33,10 +33,10 @@ def free_memory(
         for group, limit in product([own, *own.parents], limits):
             folder = root / controller / group
             with suppress(OSError, ValueError):  # No such controller, or its limit reads "max".
-                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                spare = int((folder / limit).read_text()) - int((folder / usage).read_text())
                 # Usage counts cached files, which the kernel gives back on demand.
                 files = re.findall(cached, (folder / "memory.stat").read_text(), re.MULTILINE)
-                free = min(free, room + sum(map(int, files)))
+                free = min(free, spare + sum(map(int, files)))
     return max(free, 0)
 
 

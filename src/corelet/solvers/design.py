@@ -8,6 +8,7 @@ import numpy as np
 from corelet._types import Array, Matrix
 from corelet.kernels import Basis
 from corelet.rows import Block, Dataset, Rows, seeds, stack
+from corelet.validation import HoldOut
 
 # Hessians of a design that is not cached are drawn from this many of its rows.
 _PROBE_ROWS = 200_000
@@ -67,30 +68,26 @@ class Design:
         """With more core points, reusing the kernel values that are already cached."""
         basis = self.basis.at(stack([self.basis.points, points]))
         # The old values stay alive while the new ones are made.
-        room = memory - self.n_rows * len(self.basis) * basis.dtype.itemsize * self.cached
-        if not self.cached or not _fits(self.rows, self.n_rows, basis, room):
-            return Design.build(self.rows, self.n_rows, basis, room, growing=True)
+        budget = memory - self.n_rows * len(self.basis) * basis.dtype.itemsize * self.cached
+        if not self.cached or not _fits(self.rows, self.n_rows, basis, budget):
+            return Design.build(self.rows, self.n_rows, basis, budget, growing=True)
         features = self.features.derive(partial(_more_values, basis=basis.at(points)), keep=True)
         return Design(
             self.rows, self.n_rows, basis, features, features, _gram_with_ridge(basis), True
         )
 
-    def without(self, share: float, seed: int) -> "Design":
-        """With no weight on the rows that ``held_out`` marks."""
-        mute = partial(without_held_out, share=share, seed=seed)
-        features = self.features.derive(mute, keep=self.cached)
-        probe = features if self.cached else self.probe.derive(mute)
+    def without(self, hold_out: HoldOut) -> "Design":
+        """With no weight on the held-out rows."""
+        features = self.features.derive(hold_out.muted, keep=self.cached)
+        probe = features if self.cached else self.probe.derive(hold_out.muted)
         return replace(self, features=features, probe=probe)
-
-
-def held_out(block: Block, share: float, seed: int) -> Array:
-    """Mark a random share of the rows, the same ones in every pass."""
-    return block.uniform(seed) < share
 
 
 def _fits(rows: Rows, n_rows: int, basis: Basis, memory: int) -> bool:
     spare = memory - BYTES_PER_POINT_PAIR * len(basis) ** 2 - _ROW_BYTES * n_rows
-    return spare > 0 and n_rows * len(basis) * basis.dtype.itemsize <= basis.cache_room(spare, rows)
+    return spare > 0 and n_rows * len(basis) * basis.dtype.itemsize <= basis.cache_budget(
+        spare, rows
+    )
 
 
 def _gram_with_ridge(basis: Basis) -> Array:
@@ -109,8 +106,3 @@ def _kernel_values(block: Block, basis: Basis, growing: bool) -> Block:
 
 def _more_values(block: KernelBlock, basis: Basis) -> Block:
     return replace(block, X=basis.values(block.source, after=block.X))
-
-
-def without_held_out(block: Block, share: float, seed: int) -> Block:
-    """The block with no weight on its held-out rows."""
-    return replace(block, weight=block.weight * ~held_out(block, share, seed))

@@ -23,14 +23,14 @@ def _piece(
     alpha, outward = sign * beta, sign * way
     if alpha > 0 or (alpha == 0 and outward > 0):
         curvature, edge = 1 / (row_C * loss.low_curvature), loss.low
-        room = row_C * loss.max_slope - alpha if outward > 0 else alpha
+        slack = row_C * loss.max_slope - alpha if outward > 0 else alpha
     elif loss.high_curvature > 0:
         curvature, edge = 1 / (row_C * loss.high_curvature), loss.high
-        room = row_C * loss.max_slope + alpha if outward < 0 else -alpha
+        slack = row_C * loss.max_slope + alpha if outward < 0 else -alpha
     else:
         return np.inf, 0.0, 0.0
     rate = outward * (alpha * curvature - edge - origin)
-    return rate if room > 1e-14 * abs(alpha) else np.inf, curvature, room
+    return rate if slack > 1e-14 * abs(alpha) else np.inf, curvature, slack
 
 
 @formula
@@ -102,14 +102,14 @@ def _sweep(
             (up, 1.0 if paired or best_up <= best_down else 0.0),
             (down, -1.0 if paired or best_up > best_down else 0.0),
         )
-        slope, curvature, room = 0.0, -2.0 * row[down] if paired else 0.0, np.inf
+        slope, curvature, slack = 0.0, -2.0 * row[down] if paired else 0.0, np.inf
         for k, way in moves:
             if way:
                 rate, bend, reach = _piece(loss, row_C[k], target[k], beta[k], way)
                 slope += rate + way * fitted[k]
                 curvature += bend + gram[k, k]
-                room = min(room, reach)
-        step = min(max(-slope, 0.0) / max(curvature, 1e-12), room)
+                slack = min(slack, reach)
+        step = min(max(-slope, 0.0) / max(curvature, 1e-12), slack)
         for k, way in moves:
             beta[k] += way * step
             raise_rate[k] = _piece(loss, row_C[k], target[k], beta[k], 1.0)[0]

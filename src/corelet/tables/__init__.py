@@ -1,5 +1,5 @@
 """Columns to features and back.
 
-Only ``cells``, ``numbers``, ``dates``, ``styles``, ``frames`` and ``inference`` import Polars. The
-others import those where cells arrive, so that a stored encoding reads an array without it.
+Modules that need Polars are imported where cells arrive, so that a stored encoding reads an array
+without it.
 """

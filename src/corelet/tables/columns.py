@@ -1,6 +1,9 @@
-"""The kinds of column: how cells become values, values become features, and features cells."""
+"""The kinds of column: how cells become values, values become features, and features cells.
 
-from dataclasses import dataclass, field
+A kind's ``role`` is what learners and exports take it for: a number, a category, a gap or text.
+"""
+
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -9,43 +12,11 @@ import numpy as np
 from corelet import policy
 from corelet._types import Array, Matrix, Notify, ignore
 from corelet.model.schema import Fields
+from corelet.tables.dialect import Dialect, Style
 from corelet.tables.vocabulary import UNSEEN, Vocabulary, quote_some
 
 # An array, or a Polars series.
-Cells = Any
-
-
-@dataclass(frozen=True)
-class Style:
-    """How numbers and dates are written; ``None`` where nothing shows it."""
-
-    decimal: str | None = None
-    day_first: bool | None = None
-
-    @classmethod
-    def from_settings(cls, decimal: str | None, date_order: str | None) -> "Style":
-        """The style that a user has asked for."""
-        if decimal not in (None, ".", ","):
-            raise ValueError(f"`decimal` must be '.' or ',', not {decimal!r}.")
-        return cls(decimal, None if date_order is None else date_order == "dmy")
-
-    def otherwise(self, fallback: "Style") -> "Style":
-        """This style, with its gaps filled from another."""
-        day_first = fallback.day_first if self.day_first is None else self.day_first
-        return Style(self.decimal or fallback.decimal, day_first)
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """A table's usual style, the columns that have their own, and what the user has ``given``."""
-
-    usual: Style = Style()
-    exceptions: dict[str, Style] = field(default_factory=dict)
-    given: Style = Style()
-
-    def of(self, name: str) -> Style:
-        """A column's style."""
-        return self.exceptions.get(name, self.usual)
+Series = Any
 
 
 @dataclass(frozen=True)
@@ -60,19 +31,26 @@ class Number:
     decimals: int | None = None
 
     kind: ClassVar[str] = "number"
+    role: ClassVar[str] = "number"
     width: ClassVar[int] = 1
 
-    def parse(self, cells: Cells, style: Style) -> Cells:
+    @classmethod
+    def propose(cls, cells: Series) -> "Number | None":
+        """The column that would read these cells, unless their type rules this kind out."""
+        return None if cells.dtype.is_temporal() and cls is Number else cls(cells.name)
+
+    def parse(self, cells: Series, style: Style) -> Series:
         """A series of the cells' values, null where there is none."""
         from corelet.tables import numbers, styles
 
         return styles.parse_in_style(cells, "decimal", style.decimal, numbers.parse_numbers)
 
-    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Array:
+    def read(self, cells: Series, dialect: Dialect, notify: Notify) -> Array:
         """The cells' values, NaN where there is none. Cells that are neither are reported."""
         if isinstance(cells, np.ndarray):
             return np.where(np.isfinite(cells), cells, np.nan)
-        from corelet.tables.cells import as_text, is_gap
+        from corelet.tables.cells import is_gap
+        from corelet.tables.series import as_text
 
         parsed = self.parse(cells, dialect.of(self.name))
         values: Array = parsed.to_numpy(writable=True)
@@ -90,7 +68,7 @@ class Number:
             notify(f"{holds}, so {examples} counts as missing. For categories, use `categorical`.")
         return values
 
-    def require_kind(self, cells: Cells, dialect: Dialect) -> None:
+    def require_kind(self, cells: Series, dialect: Dialect) -> None:
         """Refuse a table's first cells if most of them are of another kind."""
         from corelet.tables.cells import is_gap
 
@@ -116,7 +94,7 @@ class Number:
             np.round(values, finest if self.decimals is None else self.decimals) + 0.0
         )
 
-    def cells(self, values: Array) -> Cells:
+    def cells(self, values: Array) -> Series:
         """A series of the values, in the type that shows them best."""
         import polars as pl
 
@@ -147,7 +125,14 @@ class Date(Number):
 
     kind: ClassVar[str] = "date"
 
-    def parse(self, cells: Cells, style: Style) -> Cells:
+    @classmethod
+    def propose(cls, cells: Series) -> Number | None:
+        from corelet.tables.dates import date_formats
+
+        formats = {*date_formats(cells, True), *date_formats(cells, False)}
+        return None if str(cells.dtype) == "Time" else cls(cells.name, formats=(*sorted(formats),))
+
+    def parse(self, cells: Series, style: Style) -> Series:
         from corelet.tables import dates, styles
 
         parse = partial(dates.parse_dates, formats=self.formats)
@@ -156,7 +141,7 @@ class Date(Number):
     def decode(self, features: Array) -> Array:
         return np.asarray(np.rint(super().decode(features) * 86_400) / 86_400)
 
-    def cells(self, values: Array) -> Cells:
+    def cells(self, values: Array) -> Series:
         import polars as pl
 
         ticks = pl.Series(self.name, np.rint(values * 86_400_000), nan_to_null=True)
@@ -170,12 +155,12 @@ class Time(Number):
 
     kind: ClassVar[str] = "time"
 
-    def parse(self, cells: Cells, style: Style) -> Cells:
+    def parse(self, cells: Series, style: Style) -> Series:
         from corelet.tables import dates
 
         return dates.parse_times(cells)
 
-    def cells(self, values: Array) -> Cells:
+    def cells(self, values: Array) -> Series:
         import polars as pl
 
         def clock(seconds: float) -> str:
@@ -196,6 +181,7 @@ class Category:
     levels: tuple[str, ...]
 
     kind: ClassVar[str] = "category"
+    role: ClassVar[str] = kind
 
     @property
     def width(self) -> int:
@@ -207,7 +193,7 @@ class Category:
         """The levels, to look spellings up in."""
         return Vocabulary(self.levels)
 
-    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Array:
+    def read(self, cells: Series, dialect: Dialect, notify: Notify) -> Array:
         """Each cell's level, or ``UNSEEN``."""
         codes = self.vocabulary.codes(cells)
         if not len(rows := np.flatnonzero(codes == UNSEEN)):
@@ -231,7 +217,7 @@ class Category:
     def decode(self, features: Array) -> Array:
         return np.asarray(features.argmax(axis=1))
 
-    def cells(self, codes: Array) -> Cells:
+    def cells(self, codes: Array) -> Series:
         import polars as pl
 
         return pl.Series(self.name, [self.levels[code] or None for code in codes], pl.String)
@@ -253,9 +239,10 @@ class Gap:
     name: str
 
     kind: ClassVar[str] = "gap"
+    role: ClassVar[str] = kind
     width: ClassVar[int] = 1
 
-    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Array:
+    def read(self, cells: Series, dialect: Dialect, notify: Notify) -> Array:
         if isinstance(cells, np.ndarray):
             return np.asarray(np.isnan(cells))
         from corelet.tables.cells import is_gap
@@ -283,6 +270,7 @@ class Text:
     rarity: tuple[int, ...]
 
     kind: ClassVar[str] = "text"
+    role: ClassVar[str] = kind
 
     @property
     def width(self) -> int:
@@ -292,7 +280,7 @@ class Text:
     def _weights(self) -> Array:
         return np.array(self.rarity, np.float32) / 10
 
-    def read(self, cells: Cells, dialect: Dialect, notify: Notify) -> Matrix:
+    def read(self, cells: Series, dialect: Dialect, notify: Notify) -> Matrix:
         """The features themselves."""
         from corelet.tables.text import text_features
 
@@ -313,6 +301,7 @@ class Text:
 
 # Only numbers and categories can be turned back into cells.
 Column = Number | Category | Gap | Text
+# Kinds of number are tried on a column in this order.
 KINDS: dict[str, type[Column]] = {
     kind.kind: kind for kind in (Number, Date, Time, Category, Gap, Text)
 }

@@ -5,7 +5,7 @@ from itertools import product
 
 import polars as pl
 
-from corelet.tables.cells import as_text
+from corelet.tables.series import as_text
 
 # These apply once ``_plain`` has put one space between the parts of a date.
 _DAYS = ["%Y %m %d", "%d %B %Y", "%d %B %y", "%B %d %Y", "%B %d %y", "%Y %B %d"]

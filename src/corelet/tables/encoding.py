@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +12,21 @@ from corelet._types import Array, Matrix, Notify
 from corelet.model.schema import Fields, require
 from corelet.rows import dense
 from corelet.rows.dataset import require_finite
-from corelet.tables.columns import KINDS, Category, Cells, Column, Date, Dialect, Number, Style
+from corelet.tables.columns import KINDS, Category, Column, Date, Number, Series
+from corelet.tables.dialect import Dialect, Style
 from corelet.tables.vocabulary import find_column, quote_some
+
+
+class Layout(NamedTuple):
+    """What features mean: for each, the number of its column, and its role there."""
+
+    columns: Array
+    roles: Array
+
+    @classmethod
+    def of_numbers(cls, width: int) -> "Layout":
+        """Each feature is a column of numbers."""
+        return cls(np.arange(width), np.full(width, "number"))
 
 
 @dataclass(frozen=True)
@@ -43,13 +56,19 @@ class TableEncoding:
         """Those of the columns whose features can be turned back into cells."""
         return ((c, span) for c, span in self.spans() if isinstance(c, Number | Category))
 
-    def groups(self) -> tuple[list[str], Array]:
-        """The names of the table's columns that are used, and which of them each feature is of."""
-        names = {name: at for at, name in enumerate(dict.fromkeys(c.name for c in self.columns))}
-        owners = [names[column.name] for column in self.columns]
-        return list(names), np.repeat(owners, [column.width for column in self.columns])
+    @property
+    def names(self) -> list[str]:
+        """The table's columns that are used."""
+        return list(dict.fromkeys(column.name for column in self.columns))
 
-    def select(self, table: Mapping[str, Cells]) -> dict[str, Cells]:
+    @property
+    def layout(self) -> Layout:
+        """What each feature means. Columns are numbered as in ``names``."""
+        numbers = {name: at for at, name in enumerate(self.names)}
+        facts = zip(*((numbers[c.name], c.role) for c in self.columns), strict=True)
+        return Layout(*(np.repeat(each, [c.width for c in self.columns]) for each in facts))
+
+    def select(self, table: Mapping[str, Series]) -> dict[str, Series]:
         """The cells of the columns that it needs, under their own names."""
         found = {column.name: find_column(column.name, table) for column in self.columns}
         if missing := [name for name, there in found.items() if there is None]:
@@ -58,7 +77,7 @@ class TableEncoding:
             )
         return {name: table[str(there)] for name, there in found.items()}
 
-    def dialect_of(self, table: Mapping[str, Cells], given: Style, presumed: Dialect) -> Dialect:
+    def dialect_of(self, table: Mapping[str, Series], given: Style, presumed: Dialect) -> Dialect:
         """The dialect of another table, from the first rows of its numbers and dates."""
         cells = self.select(table)
         names = (column.name for column in self.columns if isinstance(column, Number))
@@ -88,7 +107,7 @@ class TableEncoding:
                 column.require_kind(head[column.name], dialect)
         return dialect
 
-    def encode(self, table: Mapping[str, Cells], dialect: Dialect, notify: Notify) -> Matrix:
+    def encode(self, table: Mapping[str, Series], dialect: Dialect, notify: Notify) -> Matrix:
         """The features of a table, given as its columns by name."""
         cells = self.select(table)
         if not all(isinstance(column, np.ndarray) for column in cells.values()):
@@ -143,6 +162,18 @@ class MatrixEncoding:
     # Where features go by index, that of the first.
     first_index: int | None = None
     precision: str = "float32"
+    # What stands in for NaN and infinity. Without it they are refused.
+    fill: Array | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each column."""
+        return [f"x{at}" for at in range(self.n_features)]
+
+    @property
+    def layout(self) -> Layout:
+        """What each feature means."""
+        return Layout.of_numbers(self.n_features)
 
     @property
     def n_features(self) -> int:
@@ -160,6 +191,8 @@ class MatrixEncoding:
             raise ValueError(
                 f"The data has {X.shape[1]} features, but the model needs {self.n_features}."
             )
+        if self.fill is not None and not sparse.issparse(X):
+            X = np.where(np.isfinite(X), X, self.fill)
         require_finite(X)
         if sparse.issparse(X) and self.keeps_sparse:
             if self.offset.any():  # Only features that few rows lack have one.

@@ -1,7 +1,7 @@
 """Fit an encoding: decide from a sample of its cells what kind of column each is."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,12 +10,13 @@ import polars as pl
 from corelet import limits, policy
 from corelet._types import Array, Notify
 from corelet.rows.block import uniform
-from corelet.tables.cells import as_text, count_spellings, is_gap
-from corelet.tables.columns import Category, Column, Date, Dialect, Gap, Number, Style, Text, Time
-from corelet.tables.dates import date_formats
+from corelet.tables.cells import is_gap
+from corelet.tables.columns import KINDS, Category, Column, Gap, Number, Text
+from corelet.tables.dialect import Dialect, Style
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.numbers import plain_numbers
 from corelet.tables.scaling import Spread, robust_spread
+from corelet.tables.series import as_text, count_spellings
 from corelet.tables.styles import JUDGED_ROWS, settle
 from corelet.tables.text import rarities
 from corelet.tables.vocabulary import Vocabulary, key_of, quote_some, resolve_column
@@ -120,7 +121,8 @@ def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Colu
     is_typed = cells.dtype in (pl.Boolean, pl.Categorical, pl.Enum)
     if forced == "category" or (not forced and (is_typed or _is_code(cells, n_filled, notify))):
         return _as_category(cells, n_filled, bool(forced), hints.rich, notify)
-    for column in _candidates(cells):
+    proposals = (kind.propose(cells) for kind in KINDS.values() if issubclass(kind, Number))
+    for column in filter(None, proposals):
         values = column.parse(cells, style).to_numpy()
         values = values[~np.isnan(values)]
         if _are_most(values, n_filled) or (forced and len(values)):
@@ -135,16 +137,6 @@ def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Colu
     if forced:
         raise ValueError(f"`numeric` names {name!r}, which holds no numbers.")
     return _as_category(cells, n_filled, False, hints.rich, notify)
-
-
-def _candidates(cells: pl.Series) -> Iterator[Number]:
-    """The kinds of quantity that the cells could be."""
-    if not cells.dtype.is_temporal():
-        yield Number(cells.name)
-    if cells.dtype != pl.Time:
-        formats = {*date_formats(cells, True), *date_formats(cells, False)}
-        yield Date(cells.name, formats=tuple(sorted(formats)))
-    yield Time(cells.name)
 
 
 def _is_code(cells: pl.Series, n_filled: int, notify: Notify) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from corelet.tables.cells import as_text
-from corelet.tables.columns import Dialect
+from corelet.tables.dialect import Dialect
+from corelet.tables.series import as_text
 from corelet.tables.vocabulary import NARROW
 
 _ORNAMENTS = "-−%$€£¥ \u00a0\u202f"

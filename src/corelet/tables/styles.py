@@ -12,10 +12,11 @@ from typing import Any
 import polars as pl
 
 from corelet import policy
-from corelet.tables.cells import as_text, is_gap
-from corelet.tables.columns import Dialect, Style
+from corelet.tables.cells import is_gap
 from corelet.tables.dates import parse_dates
+from corelet.tables.dialect import Dialect, Style
 from corelet.tables.numbers import parse_numbers
+from corelet.tables.series import as_text
 
 # A table is judged on this many rows.
 JUDGED_ROWS = 1000

@@ -31,9 +31,14 @@ def _as_number(text: str) -> Decimal | None:
         return None
 
 
+def fold_text(text: str) -> str:
+    """The text in composed, narrow characters, with single spaces between its words."""
+    return " ".join(normalize("NFC", text).translate(_NARROW).split())
+
+
 def key_of(text: str | None) -> str:
     """What all spellings of one value share; empty for a missing one."""
-    plain = " ".join(normalize("NFC", text or "").translate(_NARROW).split())
+    plain = fold_text(text or "")
     if plain.lower() in MISSING:
         return ""
     if (number := _as_number(plain)) is not None:
@@ -64,7 +69,8 @@ class Vocabulary:
         return cls(tuple(shown[key] for key in sorted(keys, key=Decimal if numeric else str)))
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
+    def keys(self) -> dict[str, int]:
+        """The position for each key that names a value."""
         codes = {key_of(level): code for code, level in enumerate(self.levels)}
         aliases = {key.swapcase(): code for key, code in codes.items() if len(key) == 1}
         # A reader that took the codes for numbers has dropped their leading zeros.
@@ -78,7 +84,7 @@ class Vocabulary:
 
     def code(self, text: str | None) -> int:
         """The value's position, or ``UNSEEN``."""
-        return self._codes.get(key_of(text), UNSEEN)
+        return self.keys.get(key_of(text), UNSEEN)
 
     def codes(self, cells: Any) -> Array:
         """The position of each value of an array or a Polars series."""
@@ -87,7 +93,7 @@ class Vocabulary:
                 return np.array([self.code(str(cells[0]))])
             distinct, which = np.unique(cells.astype(str), return_inverse=True)
         else:
-            from corelet.tables.cells import distinct_texts
+            from corelet.tables.series import distinct_texts
 
             distinct, which = distinct_texts(cells)
         return np.asarray(np.array([self.code(text) for text in distinct], np.int64)[which])

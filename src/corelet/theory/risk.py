@@ -151,10 +151,12 @@ def exact_prototype_risk(samples: Array, population: Population) -> float | None
     for k, (mean, prior) in enumerate(zip(population.means, population.priors, strict=True)):
         rivals = np.delete(samples, k, axis=0)
         normals = rivals - samples[k]
-        room = (normals * ((rivals + samples[k]) / 2 - mean)).sum(axis=1)
+        slack = (normals * ((rivals + samples[k]) / 2 - mean)).sum(axis=1)
         spread = normals @ population.covariance @ normals.T
-        spread += (1e-9 * spread.trace() + 1e-100) * np.eye(len(room))
-        risk += prior * (1 - multivariate_normal(cov=spread, allow_singular=True, seed=0).cdf(room))
+        spread += (1e-9 * spread.trace() + 1e-100) * np.eye(len(slack))
+        risk += prior * (
+            1 - multivariate_normal(cov=spread, allow_singular=True, seed=0).cdf(slack)
+        )
     return float(max(risk, 0))
 
 

@@ -10,19 +10,22 @@ from corelet import policy
 from corelet._types import Array, silent
 from corelet.kernels import Basis
 from corelet.model import Cells, Machine, Pairs
-from corelet.model.outputs import log_chances
-from corelet.rows import Block, Dataset, join, seeds, split
-from corelet.rows.block import stratified_folds
+from corelet.model.outputs import log_proba
+from corelet.rows import Block, Dataset, seeds, split
 from corelet.training.settings import Settings, is_exact
 from corelet.training.splitting import train
+from corelet.validation import Scored
+from corelet.validation.repeats import as_repeats
 
 _FOLDS = 5
 
 
-def held_out_scores(data: Dataset, settings: Settings, machine: Machine) -> Block | None:
-    """Rows with, in ``X``, the scores of refits that did not see them. None if too few."""
+def held_out_scores(data: Dataset, settings: Settings, machine: Machine) -> Scored | None:
+    """Rows as refits that did not see them score them. None if they are too few."""
     sample = data.sample(
-        policy.CALIBRATION_ROWS, settings.memory / 8, settings.seed + seeds.CALIBRATION_SAMPLE
+        policy.CALIBRATION_ROWS,
+        settings.memory / 8,
+        seeds.stream(settings.seed, "calibration sample"),
     )
     kind = {Cells: "cells", Pairs: "pairs"}.get(type(machine))
     settings, start = replace(settings, split=kind, keep_points=False, progress=silent), None
@@ -40,29 +43,27 @@ def held_out_scores(data: Dataset, settings: Settings, machine: Machine) -> Bloc
 
 def _score_folds(
     rows: Block, classes: Array, settings: Settings, start: Machine | None
-) -> Block | None:
-    folds = stratified_folds(rows, _FOLDS, settings.seed + seeds.CALIBRATION_FOLDS)
-    scored: list[Block] = []
-    for fold in np.unique(folds):
-        rest = Dataset.scan(split(rows[folds != fold]), classes)
-        if np.count_nonzero(rest.counts) < 2:
-            continue
-        # A refit that lacks a class says nothing about that class's rows.
-        held = rows[(folds == fold) & (rest.counts > 0)[rows.y]]
-        scored.append(held.with_rows(train(rest, settings, start).machine.scores(held.X, Basis)))
+) -> Scored | None:
+    if settings.validation.is_random and len(rows) <= policy.EXACT_ROWS:
+        rows = as_repeats(rows)
+        rows = replace(rows, index=np.arange(len(rows)))
+    scored: list[Scored] = []
+    for fold in settings.validation.folds(rows, _FOLDS, seeds.stream(settings.seed, "calibration")):
+        machine = train(Dataset.scan(split(rows[fold.train]), classes), settings, start).machine
+        scored.append(Scored.of(rows[fold.held], machine.scores(rows.X[fold.held], Basis)))
         if sum(map(len, scored)) >= policy.CALIBRATION_SCORED_ROWS:
             break
-    return join(scored) if sum(map(len, scored)) else None
+    return Scored.join(scored) if scored else None
 
 
-def best_sharpness(scores: Array, held: Block, n_classes: int) -> float:
-    """The inverse temperature of least log loss for these scores of held-out rows."""
+def fit_inverse_temperature(held: Scored, n_classes: int) -> float:
+    """The one of least log loss on these rows."""
     # As in Platt's method, slightly soft targets keep separable rows from forcing certainty.
     doubt = 1 / (len(held) + 2)
     targets = (1 - doubt) * (held.y[:, None] == np.arange(n_classes)) + doubt / n_classes
 
-    def log_loss(log_sharpness: float) -> float:
-        logs = log_chances(scores, np.exp(log_sharpness))
+    def log_loss(logarithm: float) -> float:
+        logs = log_proba(held.scores, np.exp(logarithm))
         return -float(held.weight @ (targets * logs).sum(axis=1))
 
     return float(np.exp(minimize_scalar(log_loss, bounds=(-6, 8), method="bounded").x))

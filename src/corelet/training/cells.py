@@ -49,11 +49,11 @@ def partition(data: Dataset, settings: Settings, cell_rows: int, widening: float
     centres, reach = sample.apply(
         partial(_find_centres, n_cells=n_cells, widening=widening, dtype=dtype, seed=seed + 1)
     )
-    ruler = Basis(Kernel(), centres, dtype)
-    found = list(data.rows.map(partial(_memberships, ruler=ruler, reach=reach)))
+    metric = Basis(Kernel(), centres, dtype)
+    found = list(data.rows.map(partial(_memberships, metric=metric, reach=reach)))
     positions, cells = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    order = np.argsort(cells.astype(np.min_scalar_type(len(ruler))), kind="stable")
-    counts = np.bincount(cells, minlength=len(ruler))
+    order = np.argsort(cells.astype(np.min_scalar_type(len(metric))), kind="stable")
+    counts = np.bincount(cells, minlength=len(metric))
     members = np.split(positions[order], np.cumsum(counts)[:-1])
     # The largest go first, so that the threads end together.
     kept = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
@@ -66,24 +66,24 @@ def _find_centres(
     """The centres, and for each how much farther than it another may be and still get its rows."""
     X, even = as_points(sample.X), np.ones(len(sample))
     centres = lloyd(X, even, X[np.argsort(sample.uniform(seed))[:n_cells]], _KMEANS_ROUNDS)
-    ruler = Basis(Kernel(), centres, dtype)
-    nearest = parallel_map(lambda part: ruler.nearest(X[part]), block_slices(len(sample)))
+    metric = Basis(Kernel(), centres, dtype)
+    nearest = parallel_map(lambda part: metric.nearest(X[part]), block_slices(len(sample)))
     cells, squared = (np.concatenate(parts) for parts in zip(*nearest, strict=True))
     # Cells are narrow where rows are dense, so each measures by its own mean squared radius.
-    spread = np.bincount(cells, squared, len(ruler)) / np.maximum(
-        np.bincount(cells, minlength=len(ruler)), 1
+    spread = np.bincount(cells, squared, len(metric)) / np.maximum(
+        np.bincount(cells, minlength=len(metric)), 1
     )
     probe = slice(None, None, -(-len(sample) // 2000))
-    gaps = (ruler.distances(X[probe]) - squared[probe, None]) / np.maximum(spread, 1e-30)[
+    gaps = (metric.distances(X[probe]) - squared[probe, None]) / np.maximum(spread, 1e-30)[
         cells[probe], None
     ]
     rank = min(int(widening * len(gaps)), gaps.size - 1)
     return centres, np.maximum(np.partition(gaps.ravel(), rank)[rank], 0) * spread
 
 
-def _memberships(block: Block, ruler: Basis, reach: Array) -> tuple[Array, Array]:
+def _memberships(block: Block, metric: Basis, reach: Array) -> tuple[Array, Array]:
     """Pairs of a row's position and a cell that learns from it."""
-    rows, cells = ruler.nearly_nearest(block.X, reach)
+    rows, cells = metric.nearly_nearest(block.X, reach)
     return block.index[rows], cells
 
 

@@ -57,7 +57,7 @@ def train_one_class(data: Dataset, settings: Settings) -> tuple[Trained, float]:
         offset = _offset(trained.expansion) / problem.C
     else:  # Given ``w``, the best offset is exactly the quantile, which a rough solve only nears.
         sample = data.rows.sample(
-            np.array([_QUANTILE_ROWS / data.n_rows]), settings.seed + seeds.PILOT
+            np.array([_QUANTILE_ROWS / data.n_rows]), seeds.stream(settings.seed, "pilot")
         )
         scores, weight = np.hstack(list(sample.map(partial(_scores, machine=machine))))
         quantile = np.quantile(

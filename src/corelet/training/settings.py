@@ -1,7 +1,7 @@
 """What a fit depends on, and the memory that it needs."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from corelet.rows import Dataset
 from corelet.rows.base import MAX_BLOCK_ROWS
 from corelet.rows.memory import require_memory
 from corelet.solvers.design import BYTES_PER_POINT_PAIR
+from corelet.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Settings:
     seed: int = 0
     device: str | None = None
     progress: Progress = silent
+    validation: Validation = field(default_factory=Validation)
 
     def tolerance(self, data: Dataset, n_points: int) -> float:
         """``tol``, or by default one that is tight where passes are cheap."""
@@ -89,7 +91,7 @@ def bytes_needed(data: Dataset, n_points: int, pair_bytes: int = BYTES_PER_POINT
     return n_points * (pair_bytes * n_points + 3 * point_bytes)
 
 
-def require_room(data: Dataset, settings: Settings, n_points: int, subject: str) -> None:
+def require_core_memory(data: Dataset, settings: Settings, n_points: int, subject: str) -> None:
     """Refuse a core set that cannot fit."""
     needs_hessian = settings.solver == "auto" and not is_exact(data, settings)
     needed = bytes_needed(data, n_points, BYTES_PER_POINT_PAIR if needs_hessian else 10)

@@ -7,18 +7,16 @@ import numpy as np
 
 from corelet import policy
 from corelet._types import Array, Matrix
-from corelet.cover.growth import held_out_share
 from corelet.kernels import Basis, nearest_point
 from corelet.model import Cells, Expansion, Machine
 from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Classification, Task
 from corelet.rows import Block, Dataset
-from corelet.rows.block import random_part, uniform
 from corelet.training.cells import Partition, cell_size, partition, train_cells
 from corelet.training.pairs import train_pairs
 from corelet.training.parts import most_exact_rows, solve_exactly
 from corelet.training.settings import Settings, is_exact, portable
-from corelet.training.stages import Trained, train_whole
+from corelet.training.stages import Trained, hold_out, train_whole
 
 
 def train(data: Dataset, settings: Settings, start: Machine | None = None) -> Trained:
@@ -94,10 +92,9 @@ def _train_as_suits(data: Dataset, settings: Settings) -> Trained:
 
 def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small: Trained) -> bool:
     """Whether a few cells beat the small core set by nearly as much as its next doubling would."""
-    share = held_out_share(min(data.n_rows, policy.PILOT_ROWS))
-    tried = cells.spread(policy.TRIAL_CELLS)
+    held, tried = hold_out(data, settings), cells.spread(policy.TRIAL_CELLS)
     members = [cells.members[cell] for cell in tried]
-    members = [rows[uniform(rows, settings.seed) >= share] for rows in members]
+    members = [rows[~held.at(rows)] for rows in members]
     if not all(map(len, members)):
         return False
     trial = train_cells(data, settings, Partition(cells.centres[tried], members)).machine
@@ -110,8 +107,7 @@ def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small:
         small=small.expansion,
         task=settings.problem.task,
     )
-    held = data.rows.derive(partial(random_part, share=share, seed=settings.seed, held=True))
-    before, after, weight = np.hstack(list(held.map(compare)))
+    before, after, weight = np.hstack(list(data.rows.derive(held.held).map(compare)))
     if not len(weight):
         return False
     gain, noise = mean_gain(before, after, weight)

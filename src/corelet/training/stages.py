@@ -13,7 +13,6 @@ from corelet.cover.growth import (
     first_points,
     grow,
     held_out_error,
-    held_out_share,
 )
 from corelet.cover.refine import learn_points
 from corelet.kernels import Basis
@@ -22,7 +21,7 @@ from corelet.rows import Dataset, seeds
 from corelet.rows.block import distinct, row_keys
 from corelet.rows.memory import require_memory
 from corelet.solvers import svrg
-from corelet.solvers.design import Design, without_held_out
+from corelet.solvers.design import Design
 from corelet.solvers.exact import solve_exact
 from corelet.solvers.objective import Solution
 from corelet.solvers.span import solve_in_span
@@ -33,9 +32,10 @@ from corelet.training.settings import (
     bytes_needed,
     is_exact,
     portable,
-    require_room,
+    require_core_memory,
 )
 from corelet.training.subspace import FlatBasis, Subspace, principal_subspace
+from corelet.validation import HoldOut
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,9 @@ def train_whole(data: Dataset, settings: Settings, start: Expansion | None = Non
     if start is not None and settings.keep_points:
         return _solve(data, settings, settings.basis(data, start.points), start.coef)
     if is_exact(data, settings):
-        require_room(data, settings, data.n_rows, f"The exact machine on {data.n_rows:,} rows")
+        require_core_memory(
+            data, settings, data.n_rows, f"The exact machine on {data.n_rows:,} rows"
+        )
         return _train_exact(data, settings, start)
     if settings.diameter is not None:
         basis = settings.basis(data, _cover(data, settings, settings.diameter))
@@ -81,7 +83,9 @@ def _train_on_pilot(
     data: Dataset, settings: Settings, start: Expansion | None
 ) -> tuple[Trained, bool]:
     """Choose the points on a sample and solve there; and whether that is the fit asked for."""
-    pilot = data.sample(policy.PILOT_ROWS, settings.memory / 8, settings.seed + seeds.PILOT)
+    pilot = data.sample(
+        policy.PILOT_ROWS, settings.memory / 8, seeds.stream(settings.seed, "pilot")
+    )
     if data.has_uneven_weights:
         pilot = pilot.with_even_weights()
     is_whole, subspace = pilot is data, None if start else _subspace(pilot, settings)
@@ -103,6 +107,13 @@ def _train_on_pilot(
         trained = replace(trained, machine=lifted)
     is_final = is_trial or (is_whole and settings.solver == "auto")
     return replace(trained, stages=stages, wants_more=wants_more), is_final
+
+
+def hold_out(data: Dataset, settings: Settings) -> HoldOut:
+    """The rows that judge a core set."""
+    n_rows = min(data.n_rows, policy.PILOT_ROWS)
+    share = min(0.2, max(0.1, 2000 / n_rows), policy.MAX_HELD_OUT / n_rows)
+    return settings.validation.hold_out(data.rows, share, settings.seed)
 
 
 def _subspace(pilot: Dataset, settings: Settings) -> Subspace | None:
@@ -136,7 +147,7 @@ def _cover(data: Dataset, settings: Settings, diameter: float) -> Matrix:
             f"At that rate {estimate:,} points",
             "Widen diameter",
         )
-    require_room(data, settings, cover.points.shape[0], f"diameter={diameter:g}")
+    require_core_memory(data, settings, cover.points.shape[0], f"diameter={diameter:g}")
     return cover.points
 
 
@@ -154,7 +165,7 @@ def _choose_points(
         raise ValueError(
             f"n_core={limit} cannot give each of the {n_classes} classes a core point."
         )
-    require_room(data, settings, limit, f"A core set of {limit:,} points")
+    require_core_memory(data, settings, limit, f"A core set of {limit:,} points")
     if start is not None and start.points.shape[0] <= limit:
         points, coef = start.points, start.coef
         # Growth can fall a little short of its budget, which is no reason to start it again.
@@ -171,7 +182,7 @@ def _choose_points(
         settings.problem,
         coef,
         limit=limit,
-        auto=auto,
+        hold_out=hold_out(pilot, settings) if auto else HoldOut(0.0, 0),
         judge_last=settings.most_points < policy.MAX_AUTO_POINTS,
         memory=memory,
         seed=settings.seed,
@@ -186,7 +197,7 @@ def _refine(
     pilot: Dataset, settings: Settings, design: Design, coef: Array | None
 ) -> tuple[Design, Array | None]:
     """Learn the points on part of the rows, and keep them only if the rest agree."""
-    n_points, share, seed = len(design.basis), held_out_share(pilot.n_rows), settings.seed
+    n_points, held = len(design.basis), hold_out(pilot, settings)
     require_memory(
         48 * n_points * pilot.n_features,
         settings.memory,
@@ -196,10 +207,8 @@ def _refine(
     problem = settings.problem.smoothed()
 
     def judged(design: Design, coef: Array | None) -> tuple[float, Design, Array]:
-        coef = solve_in_span(
-            design.without(share, seed), problem, coef, tol=1e-3, max_iter=100
-        ).coef
-        error = held_out_error(design, problem, coef, share, seed)
+        coef = solve_in_span(design.without(held), problem, coef, tol=1e-3, max_iter=100).coef
+        error = held_out_error(design, problem, coef, held)
         return error + problem.intercept_cost * coef[0, -1], design, coef
 
     before = judged(design, coef)
@@ -209,10 +218,10 @@ def _refine(
         coef=before[2],
         problem=problem,
         radius=pilot.radius,
-        seed=seed,
+        seed=settings.seed,
         progress=portable(pilot, settings).progress,
     )
-    points, coef = pilot.rows.derive(partial(without_held_out, share=share, seed=seed)).apply(learn)
+    points, coef = pilot.rows.derive(held.muted).apply(learn)
     after = judged(
         Design.build(
             pilot.rows, pilot.n_rows, design.basis.at(points), settings.memory // 2, growing=True

@@ -1,6 +1,6 @@
 """Compare settings by cross-validation on small core sets, sharing distances and warm starts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -19,12 +19,9 @@ from corelet.training.parts import most_exact_rows
 from corelet.training.settings import Settings, is_exact
 from corelet.training.splitting import train_on_gram
 from corelet.training.stages import train_whole
+from corelet.validation import Fold, Measure, Scored
 
 _TOL, _MAX_ITER = 0.02, 60
-
-# Given the scores of held-out rows and those rows, how good they are; higher is better.
-Measure = Callable[[Array, Block], float]
-Folds = Sequence[tuple[Array, Array]]
 
 
 class Standings(NamedTuple):
@@ -36,9 +33,15 @@ class Standings(NamedTuple):
 
 
 def compare_settings(
-    rows: Block, strata: Array, folds: Folds, candidates: list[Settings], measure: Measure
+    rows: Block,
+    strata: Array,
+    cut: Callable[[Block], list[Fold]],
+    candidates: list[Settings],
+    measure: Measure,
 ) -> Standings:
     """Try every candidate on a small core set, and the finalists on a larger one."""
+    if not (folds := cut(rows)):
+        raise ValueError("There are too few rows of each class to hold any out.")
     first, contenders = candidates[0], np.arange(len(candidates))
     sizes = sorted(
         {min(max(size, len(strata)), first.n_core or len(rows)) for size in policy.TUNING_SIZES}
@@ -48,7 +51,7 @@ def compare_settings(
         sizes = [len(rows)]
     elif first.grows_freely and len(rows) <= most_exact_rows(first, first.precision(whole)):
         sizes[-1] = len(rows)  # The final fit can be the exact machine, so the finalists are.
-    n_scored = np.cumsum([len(rows.y[held]) for _, held in folds])
+    n_scored = np.cumsum([len(held) for _, held in folds])
     folds = folds[: int(np.searchsorted(n_scored, policy.TUNING_SCORED_ROWS)) + 1]
     accuracy, reached = np.zeros(len(candidates)), np.zeros(len(candidates), int)
     leader = candidates[len(candidates) // 2]
@@ -101,16 +104,19 @@ def _score_fold(
 ) -> Array:
     if is_exact(data, chooser) and data.n_rows > policy.EXACT_ROWS:
         return np.array(
-            [measure(_large_machine(data, each).scores(held.X, Basis), held) for each in entrants]
+            [
+                measure(Scored.of(held, _large_machine(data, each).scores(held.X, Basis)))
+                for each in entrants
+            ]
         )
     shared = chooser.kernel.isotropic and not is_exact(data, chooser)
     start = (
         None if is_exact(data, chooser) else train_whole(data, replace(chooser, tol=1.0)).expansion
     )
     if start is not None and shared:
-        ruler = Basis(Kernel(), start.points, start.precision)
+        metric = Basis(Kernel(), start.points, start.precision)
         distances = data.rows.derive(
-            lambda block: replace(block, X=ruler.distances(block.X)), keep=True
+            lambda block: replace(block, X=metric.distances(block.X)), keep=True
         )
 
     def along_path(path: list[int]) -> list[float]:
@@ -127,7 +133,7 @@ def _score_fold(
             else:
                 model = train_whole(data, settings, model).expansion
                 decision = model.scores(held.X, Basis)
-            results.append(measure(decision, held))
+            results.append(measure(Scored.of(held, decision)))
         return results
 
     gammas = [settings.kernel.gamma for settings in entrants]

@@ -9,11 +9,11 @@ import polars as pl
 
 from corelet._types import Matrix
 from corelet.estimators.encoded import EncodedModel
-from corelet.estimators.explaining import explain_features
-from corelet.estimators.storage import load
+from corelet.inspection.explaining import explain_features
 from corelet.io.batch import Batch
 from corelet.io.writers import TYPED_SUFFIXES, format_suffix, write_table
 from corelet.model import Classes, Novelty, Quantities
+from corelet.model_file import load
 from corelet.report.scores import Tally, misleading_accuracy
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.vocabulary import resolve_column
@@ -99,9 +99,9 @@ def _answers(model: EncodedModel, X: Matrix, wanted: Wanted, is_typed: bool) -> 
     if wanted.interval is not None and not isinstance(output, Quantities):
         raise ValueError("`interval` needs a model of numbers.")
     if wanted.proba:
-        chances = model.model_.classes.probabilities(scores).T
+        proba = model.model_.classes.probabilities(scores).T
         columns |= {
-            f"probability_{level}": p for level, p in zip(labels.levels, chances, strict=True)
+            f"probability_{level}": p for level, p in zip(labels.levels, proba, strict=True)
         }
     if wanted.explain:
         columns |= explain_features(model.model_, model.input_format, X).columns()

@@ -11,14 +11,14 @@ from corelet.condense.domain import Domain
 from corelet.condense.learners import learners_for
 from corelet.condense.unlabelled import Discrepancy, weighted_centres
 from corelet.estimators.condenser import Condenser
-from corelet.estimators.inputs import unlabelled_data
 from corelet.estimators.matching import GradientMatching
+from corelet.inputs.arrays import unlabelled_data
 from corelet.report.baselines import Evaluation, baseline_sample, random_rows
 from corelet.report.headlines import condensing_headlines
 from corelet.report.page import Page
 from corelet.report.scores import NO_FIGURES
 from corelet.rows import Block, Dataset, stack
-from corelet.tables.columns import Style
+from corelet.tables.dialect import Style
 from corelet.tables.vocabulary import Vocabulary
 from corelet.workflows.features import BatchEncoder
 from corelet.workflows.restore import check_destination, restore, write_condensed
@@ -47,9 +47,9 @@ def _class_numbers(classes: Array, labels: Array) -> Array:
     return np.array([numbers[label] for label in labels.tolist()])
 
 
-def _by_condenser(data: Dataset, condenser: Condenser, total: float) -> _Result:
-    """``total`` is the weight of all the file's rows, those that are held out included."""
-    condenser.fit(data)
+def _by_condenser(data: Dataset, condenser: Condenser, split: Split) -> _Result:
+    total = split.whole.weights.sum()  # The rows that are held out included.
+    condenser.fit(data, groups=split.file.validation)
     X, weight, index = condenser.samples_, condenser.sample_weight_, condenser.sample_indices_
     if condenser.summary or condenser.task == "unlabelled":
         weight = weight * total / weight.sum()
@@ -118,7 +118,7 @@ def condense(
         condenser.set_params(
             max_memory=workspace.memory, random_state=seed, n_jobs=workspace.threads
         )
-        result = _by_condenser(data, condenser, split.whole.weights.sum())
+        result = _by_condenser(data, condenser, split)
     if result.method == "summary":
         workspace.notify(
             "The labels are a teacher's. Fit with the weights, and score on real rows."

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from corelet._types import Matrix, Notify, ignore
-from corelet.estimators.input_format import InputFormat
+from corelet.inputs.format import InputFormat
 from corelet.io.batch import Batch
 from corelet.io.readers import Source
-from corelet.tables.columns import Dialect, Style
+from corelet.tables.dialect import Dialect, Style
 from corelet.tables.encoding import MatrixEncoding, TableEncoding
 from corelet.tables.styles import JUDGED_ROWS
 

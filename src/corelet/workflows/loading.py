@@ -10,22 +10,18 @@ import polars as pl
 from scipy import sparse
 
 from corelet._types import Array, Matrix, Notify
-from corelet.estimators.input_format import InputFormat
+from corelet.inputs.format import InputFormat
 from corelet.io.batch import Batch
 from corelet.io.readers import Source
 from corelet.rows import Block, LocalRows, join, seeds
 from corelet.rows.base import MAX_BLOCK_ROWS
 from corelet.rows.block import uniform
 from corelet.rows.disk import Spool
-from corelet.tables.cells import (
-    as_text,
-    count_spellings,
-    distinct_texts,
-    is_filled,
-    without_final_dots,
-)
-from corelet.tables.columns import Date, Dialect, Number
+from corelet.tables.cells import is_filled, without_final_dots
+from corelet.tables.columns import Date, Number
+from corelet.tables.dialect import Dialect
 from corelet.tables.encoding import TableEncoding
+from corelet.tables.series import as_text, count_spellings, distinct_texts
 from corelet.tables.vocabulary import (
     UNSEEN,
     Vocabulary,
@@ -34,6 +30,7 @@ from corelet.tables.vocabulary import (
     quote_some,
     resolve_column,
 )
+from corelet.validation import Validation
 from corelet.workflows.features import BatchEncoder, usual_style
 from corelet.workflows.survey import Replay, Survey, label_cells, survey
 from corelet.workflows.targets import QuantityReader
@@ -53,8 +50,8 @@ class TrainingFile:
     # A checksum of the encoded rows.
     fingerprint: int
     in_memory: bool
-    # With groups or times, a number for each position: the rows of the largest are held out.
-    hold_out_keys: Array | None
+    # How to hold rows out, if they have groups or times.
+    validation: Validation | None
 
 
 def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) -> TrainingFile:
@@ -86,8 +83,8 @@ def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) 
         if found.task == "regression" and n_kept < start:
             workspace.notify(f"Skipped {start - n_kept:,} row(s) without a target.")
 
-    room = 0 if workspace.cluster_threads else workspace.memory / 3
-    spool, fingerprint = Spool(workspace.scratch / "rows", room), 0
+    budget = 0 if workspace.cluster_threads else workspace.memory / 3
+    spool, fingerprint = Spool(workspace.scratch / "rows", budget), 0
     size = int(np.clip(found.n_rows // 8 + 1, 512, MAX_BLOCK_ROWS))
     if not expected.encoding.keeps_sparse:
         size = min(size, max(_BLOCK_CELLS // expected.encoding.n_features, 16))
@@ -101,7 +98,7 @@ def load_training(source: Source, choices: ColumnChoices, workspace: Workspace) 
         batches,
         fingerprint,
         spool.in_memory,
-        np.concatenate(keys) if keys else None,
+        Validation(np.concatenate(keys), bool(choices.time)) if keys else None,
     )
 
 

@@ -9,13 +9,14 @@ import polars as pl
 
 from corelet import limits
 from corelet._types import Array, Matrix, ignore
-from corelet.estimators.input_format import InputFormat
+from corelet.inputs.format import InputFormat
 from corelet.io import writers
 from corelet.io.batch import Batch
 from corelet.rows import Block, dense
-from corelet.tables.cells import as_text
-from corelet.tables.columns import Category, Dialect, Number
+from corelet.tables.columns import Category, Number
+from corelet.tables.dialect import Dialect
 from corelet.tables.encoding import MatrixEncoding, TableEncoding
+from corelet.tables.series import as_text
 from corelet.workflows.loading import TrainingFile
 
 

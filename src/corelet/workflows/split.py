@@ -1,17 +1,16 @@
 """A training file as rows to fit and rows to score."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array
-from corelet.estimators.inputs import require_two_classes
+from corelet.inputs.arrays import require_two_classes
 from corelet.rows import Block, Dataset, LocalRows, Rows, seeds
 from corelet.rows.checkpoint import CheckpointedRows
 from corelet.rows.disk import Spool
+from corelet.validation import Validation
 from corelet.workflows.loading import TrainingFile, labelled_blocks, load_training
 from corelet.workflows.workspace import ColumnChoices, Workspace
 
@@ -89,24 +88,17 @@ def read_split(
         workspace.memory / 10 / whole.n_bytes,
     )
     chance = np.where(whole.counts * (1 - 1.5 * share) >= spared + 3, share, 0)
-    part = partial(_part, chance=chance, seed=workspace.seed + seeds.SUMMARY_ROWS)
-    if (keys := file.hold_out_keys) is not None:
-        part = partial(_marked_part, is_held=keys > np.quantile(keys, 1 - share, method="lower"))
+    part = (file.validation or Validation()).hold_out(
+        whole.rows, chance, workspace.seed + seeds.SUMMARY_ROWS
+    )
+    if file.validation is not None:
         split = replace(split, scored_on="unseen groups'" if choices.group else "latest")
-    held = whole.rows.derive(partial(part, held=True)).collect()
+    held = whole.rows.derive(part.held).collect()
     if not len(held):
         return split
-    rest = whole.rows.derive(partial(part, held=False), keep=file.in_memory)
+    rest = whole.rows.derive(part.rest, keep=file.in_memory)
     return replace(
         split,
         fitted=replace(Dataset.scan(rest, whole.strata), bulk=whole.bulk, source_format=expected),
         scored=LocalRows.of([held]),
     )
-
-
-def _part(block: Block, chance: Array, seed: int, held: bool) -> Block:
-    return block[(block.uniform(seed) < chance[block.stratum]) == held]
-
-
-def _marked_part(block: Block, is_held: Array, held: bool) -> Block:
-    return block[is_held[block.index] == held]

@@ -11,12 +11,13 @@ import polars as pl
 
 from corelet import limits
 from corelet._types import Notify
-from corelet.estimators.input_format import InputFormat
+from corelet.inputs.format import InputFormat
 from corelet.io.batch import Batch
 from corelet.io.readers import Source
-from corelet.tables.cells import as_text, count_spellings, is_filled
+from corelet.tables.cells import is_filled
 from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds
 from corelet.tables.matrices import MatrixSample
+from corelet.tables.series import as_text, count_spellings
 from corelet.tables.vocabulary import (
     UNSEEN,
     Vocabulary,
@@ -155,6 +156,10 @@ class _TableStudy:
         notify, names = self._workspace.notify, sample.columns
         kinds = forced_kinds(names, choices.numeric, choices.categorical)
         used = [name for name in names if name not in self._unused]
+        time = choices.time and resolve_column(choices.time, names, "time")
+        if time in used and time not in kinds and not choices.keeps_time and len(used) > 1:
+            notify(f"Left out column {time!r}: it orders the rows. Use `numeric` to keep it.")
+            used.remove(time)
         if self.label is not None:
             if labels.levels:
                 sample = sample.filter(labels.codes(sample[self.label]) != UNSEEN)

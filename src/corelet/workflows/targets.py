@@ -8,10 +8,12 @@ import polars as pl
 from corelet import limits, policy
 from corelet._types import Array, Notify
 from corelet.io.readers.layout import TOTALS
-from corelet.tables.cells import as_text, is_gap
-from corelet.tables.columns import Dialect, Number, Style
+from corelet.tables.cells import is_gap
+from corelet.tables.columns import Number
+from corelet.tables.dialect import Dialect, Style
 from corelet.tables.inference import report_merges
 from corelet.tables.numbers import parse_numbers
+from corelet.tables.series import as_text
 from corelet.tables.styles import settle
 from corelet.tables.vocabulary import Vocabulary, key_of, quote_some
 

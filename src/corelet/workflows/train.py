@@ -1,24 +1,28 @@
 """Train on a file: tune, fit, score, take in the held-out rows, and save."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from corelet import policy
+from corelet.estimators.automatic import Automatic
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.search import CoresetSearchCV, default_grid
-from corelet.estimators.storage import file_size, save
 from corelet.estimators.svr import CoresetSVR
-from corelet.estimators.updating import keep_rows
 from corelet.model import Quantities
 from corelet.model.parts import count_points
+from corelet.model_file import file_size, save
 from corelet.report.baselines import boosting_figures
 from corelet.report.headlines import training_headlines
 from corelet.report.page import Page
 from corelet.report.scores import NO_FIGURES, Tally, misleading_accuracy
+from corelet.rows import Dataset
 from corelet.training.guessing import NO_BETTER_THAN_A_GUESS
+from corelet.training.updating import keep_rows
+from corelet.validation import Validation
 from corelet.workflows.split import Split
 from corelet.workflows.workspace import Workspace
 
@@ -44,7 +48,7 @@ def train(
     expected = split.file.survey.input_format
     estimator.set_params(max_memory=workspace.memory, n_jobs=workspace.threads)
     started = time.perf_counter()
-    estimator, tuned = _fit(estimator, split, extras)
+    estimator, tuned, refit = _fit(estimator, split, extras)
     seconds = time.perf_counter() - started
     model = EncodedModel(estimator, expected)
     tally = _judge(split, model)
@@ -63,13 +67,14 @@ def train(
     refitted = split.fitted is not split.whole and split.whole.n_rows <= policy.REFIT_ROWS
     data, started = split.whole if refitted else split.fitted, time.perf_counter()
     if refitted:
-        _refit(estimator, split)
+        refit(split.whole)
     seconds += time.perf_counter() - started
     if tally and split.scored_on != "test" and isinstance(estimator, CoresetSVR):
         assert isinstance(estimator.model_.output, Quantities)
         scored = tally.sample()
         estimator.model_ = replace(
-            estimator.model_, output=estimator.model_.output.calibrated(scored.X - scored.y)
+            estimator.model_,
+            output=estimator.model_.output.calibrated(scored.scores - scored.y, scored.weight),
         )
     certificate = None
     if extras.duality_gap or (
@@ -118,29 +123,35 @@ def train(
     return summary, replace(page, certificate=certificate if is_certified else None)
 
 
-def _fit(estimator: Any, split: Split, extras: Extras) -> tuple[Any, dict[str, float] | None]:
-    """The fitted estimator, and the settings that were tuned."""
+def _fit(
+    estimator: Any, split: Split, extras: Extras
+) -> tuple[Any, dict[str, float] | None, Callable[[Dataset], None]]:
+    """The fitted estimator, the settings that were tuned, and how to take in more rows."""
+    groups = split.file.validation
+    if isinstance(estimator, Automatic):
+        return estimator, None, estimator.search(split.fitted, groups=groups)
     if hasattr(estimator, "intervals"):  # Test rows must shape nothing, so it holds out its own.
         has_enough = split.fitted.n_rows >= policy.LEAST_INTERVAL_ROWS
         estimator.set_params(intervals=split.scored_on == "test" and has_enough)
     if extras.tune is None:
-        return estimator.fit(split.fitted), None
+        return estimator.fit(split.fitted, groups=groups), None, partial(_refit, estimator, groups)
     grid = {
         name: values if name in extras.tune else [getattr(estimator, name)]
         for name, values in default_grid(estimator, split.fitted).items()
     }
-    search = CoresetSearchCV(estimator, grid, scoring=extras.scoring).fit(split.fitted)
-    return search.best_estimator_, search.best_params_
+    search = CoresetSearchCV(estimator, grid, scoring=extras.scoring)
+    best = search.fit(split.fitted, groups=groups).best_estimator_
+    return best, search.best_params_, partial(_refit, best, groups)
 
 
-def _refit(estimator: Any, split: Split) -> None:
-    """Take in the held-out rows, from where the fit ended if the estimator can."""
+def _refit(estimator: Any, groups: Validation | None, data: Dataset) -> None:
+    """Fit a kernel machine again, from where it ended if it can."""
     given, changes = estimator.get_params(), {}
     if given.get("threshold") is not None:  # The one that was scored is the one that is saved.
         changes["threshold"] = estimator.threshold_
     if "warm_start" in given:
         changes |= {"warm_start": True, "refine": given["refine"] and bool(estimator.split_)}
-    estimator.set_params(**changes).fit(split.whole)
+    estimator.set_params(**changes).fit(data, groups=groups)
     estimator.set_params(**{name: given[name] for name in changes})
 
 

@@ -9,17 +9,18 @@ import numpy as np
 
 from corelet import policy
 from corelet.estimators.encoded import EncodedModel
-from corelet.estimators.input_format import InputFormat
-from corelet.estimators.storage import file_size, save
 from corelet.estimators.svr import CoresetSVR
-from corelet.estimators.updating import KeptRows, count_categories, with_new_levels
+from corelet.inputs.format import InputFormat
 from corelet.io.readers import Source
 from corelet.model.parts import count_points
+from corelet.model_file import file_size, save
 from corelet.rows import Dataset
 from corelet.rows.disk import Spool
-from corelet.tables.cells import count_spellings, without_final_dots
+from corelet.tables.cells import without_final_dots
 from corelet.tables.encoding import TableEncoding
+from corelet.tables.series import count_spellings
 from corelet.tables.vocabulary import Vocabulary
+from corelet.training.updating import KeptRows, count_categories, with_new_levels
 from corelet.workflows.apply import load_model, task_of
 from corelet.workflows.loading import labelled_blocks, split_label
 from corelet.workflows.survey import label_cells

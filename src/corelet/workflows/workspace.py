@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from corelet._types import Notify, Progress, silent
-from corelet.estimators.input_format import InputFormat
+from corelet.inputs.format import InputFormat
 from corelet.io.options import ReadOptions
 from corelet.io.readers import Source
-from corelet.tables.columns import Style
+from corelet.tables.dialect import Style
 from corelet.tables.encoding import MatrixEncoding
 
 
@@ -29,6 +29,8 @@ class ColumnChoices:
     time: str | None = None
     # Whether to encode for a learned map: with text, and with marks for gaps.
     rich: bool = False
+    # A model is for later rows, whose times it has never seen. Condensed rows keep theirs.
+    keeps_time: bool = True
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from corelet.io.options import ReadOptions
 from corelet.io.readers import matrices, pictures, tables
 from corelet.io.readers.delimited import read_delimited
 from corelet.io.readers.streams import detect_encoding, open_bytes, read_sample, text_lines
-from corelet.tables.cells import text_series
+from corelet.tables.series import text_series
 from corelet.tables.styles import JUDGED_ROWS
 
 _READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Batch]]] = {

@@ -16,7 +16,7 @@ from corelet._types import Array
 from corelet.io.batch import BATCH_CELLS, Batch
 from corelet.io.options import ReadOptions
 from corelet.io.readers.streams import open_bytes, text_chunks
-from corelet.tables.cells import text_series
+from corelet.tables.series import text_series
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

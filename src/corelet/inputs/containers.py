@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from corelet._types import Array, Matrix
-from corelet.estimators.inputs import is_dask
+from corelet.inputs.arrays import is_dask
 from corelet.rows import Dataset, dense
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from corelet._types import Array, Matrix
-from corelet.estimators.input_format import InputFormat
-from corelet.estimators.inputs import score_rows
+from corelet.inputs.format import InputFormat
 from corelet.kernels import Basis
+from corelet.kernels.batches import score_rows
 from corelet.model import Cells, Classes, Expansion, Machine, Mapped, Model, Pairs, Sum
 from corelet.model.maps import CurvedMap
 from corelet.model.parts import count_points
@@ -67,14 +67,6 @@ class Explanation:
         return columns
 
 
-def column_groups(expected: InputFormat) -> tuple[list[str], Array]:
-    """The input's columns that are used, and which of them each feature is of."""
-    if isinstance(expected.encoding, TableEncoding):
-        return expected.encoding.groups()
-    width = expected.encoding.n_features
-    return [f"x{at}" for at in range(width)], np.arange(width)
-
-
 def _mixed(own: Matrix, other: Matrix, use_other: Array) -> Matrix:
     """The rows with some features taken from other rows."""
     if not sparse.issparse(own):
@@ -120,7 +112,7 @@ def typical_row(machine: Machine, width: int) -> Array:
 
 def explain_features(model: Model, expected: InputFormat, X: Matrix) -> Explanation:
     """Explain rows that are already encoded."""
-    (names, groups), scores = column_groups(expected), score_rows(model, X, None)
+    groups, scores = expected.encoding.layout.columns, score_rows(model, X, None)
     heads = (
         scores.argmax(axis=1) if isinstance(model.output, Classes) else np.zeros(len(scores), int)
     )
@@ -137,7 +129,7 @@ def explain_features(model: Model, expected: InputFormat, X: Matrix) -> Explanat
     own = scores[np.arange(len(heads)), heads] - cut
     baseline = score_rows(model, typical, None)[0, heads] - cut
     rows = _in_own_units(model.machine.points[points.ravel()], expected)
-    return Explanation(names, contributions, baseline, own, points, weights, rows)
+    return Explanation(expected.encoding.names, contributions, baseline, own, points, weights, rows)
 
 
 def _shapley(model: Model, groups: Array, X: Matrix, typical: Matrix, heads: Array) -> Array:
@@ -224,5 +216,5 @@ def by_input_column(shares: Array, expected: InputFormat) -> Array:
     """The shares of the used columns, with a zero for each other column but the label."""
     if not expected.names:
         return shares
-    own = dict(zip(column_groups(expected)[0], shares, strict=True))
+    own = dict(zip(expected.encoding.names, shares, strict=True))
     return np.array([own.get(name, 0.0) for name in expected.names if name != expected.label])

@@ -11,13 +11,13 @@ from scipy import sparse
 
 from corelet import limits, policy
 from corelet._types import Array, Matrix
-from corelet.estimators.inputs import score_rows
+from corelet.kernels.batches import score_rows
 from corelet.model import Classes, Expansion, Kernel, Mapped, Model
 from corelet.model.maps import CurvedMap
 from corelet.model.schema import Fields, matrix_fields, read_matrix, require
 from corelet.problem.tasks import lead
 from corelet.rows import Block, Dataset, Rows, join, seeds, split
-from corelet.rows.block import capped_chances
+from corelet.rows.block import capped_probabilities
 from corelet.rows.memory import memory_budget
 from corelet.tables.columns import Category
 from corelet.tables.encoding import TableEncoding
@@ -75,16 +75,16 @@ def _difficulty(block: Block, model: Model) -> Array:
 def keep_rows(data: Dataset, model: Model, seed: int) -> KeptRows:
     """A bounded number of the rows, the hard ones likelier, and weighted to stand for all."""
     pool = data.sample(
-        policy.PILOT_ROWS, memory_budget(None) / 4, seed + seeds.PILOT
+        policy.PILOT_ROWS, memory_budget(None) / 4, seeds.stream(seed, "pilot")
     ).rows.collect()
     size = max(
         policy.KEPT_ROWS, min(policy.KEPT_PER_CLASS * len(data.strata), policy.PILOT_ROWS // 4)
     )
     if len(pool) > size:
-        chances = capped_chances(pool.weight * _difficulty(pool, model), size)
+        proba = capped_probabilities(pool.weight * _difficulty(pool, model), size)
         # A rare class keeps some rows, however easy they are.
-        chances = np.maximum(chances, 10 / np.bincount(pool.stratum)[pool.stratum])
-        pool = pool.thin(chances, seed + seeds.KEPT_ROWS + int(data.weights.sum()) % 2**20)
+        proba = np.maximum(proba, 10 / np.bincount(pool.stratum)[pool.stratum])
+        pool = pool.thin(proba, seeds.stream(seed, "kept rows", int(data.weights.sum())))
     return KeptRows(pool.X, pool.y, pool.weight, data.strata if pool.y.ndim == 1 else None)
 
 
@@ -134,11 +134,11 @@ def one_class_so_far(data: Dataset) -> Model:
 
 def count_categories(encoding: TableEncoding, table: Mapping[str, Any]) -> dict[str, Counter[str]]:
     """How often each value occurs in each of the table's columns of categories."""
-    from corelet.tables.cells import count_spellings
+    from corelet.tables.series import count_spellings
 
     cells = encoding.select(table)
     return {
-        c.name: count_spellings(cells[c.name]) for c in encoding.columns if isinstance(c, Category)
+        c.name: count_spellings(cells[c.name]) for c in encoding.columns if c.role == "category"
     }
 
 
@@ -155,8 +155,10 @@ def with_new_levels(
                 spellings.setdefault(key_of(text), text)
             new = [text for text in spellings.values() if column.vocabulary.code(text) < 0]
             # A column whose rare values were left out at first does not take them in now.
-            room = 0 if column.width == policy.AUTO_LEVELS else limits.MAX_CATEGORIES - column.width
-            column = Category(column.name, (*column.levels, *new[:room]))
+            budget = (
+                0 if column.width == policy.AUTO_LEVELS else limits.MAX_CATEGORIES - column.width
+            )
+            column = Category(column.name, (*column.levels, *new[:budget]))
         columns.append(column)
         start += column.width
     place = np.concatenate(places)

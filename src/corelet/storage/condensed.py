@@ -80,3 +80,10 @@ def restore_condenser(model: Any, fields: Fields) -> Any:
     model.method_, model.learner_scores_ = fields["method"], fields["scores"]
     model.history_ = {name[5:]: fields[name] for name in fields if name.startswith("loss.")}
     return model
+
+
+# By the estimator's name: how it is written, and how it is read.
+CONDENSERS = {
+    "GradientMatching": (matching_fields, restore_matching),
+    "Condenser": (condenser_fields, restore_condenser),
+}

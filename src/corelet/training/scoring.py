@@ -8,17 +8,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.metrics import get_scorer
 
 from corelet._types import Array
 from corelet.model import Classes
-from corelet.rows import Block
-from corelet.training.calibration import best_sharpness
-from corelet.training.tuning import Measure
+from corelet.training.calibration import fit_inverse_temperature
+from corelet.validation import Measure, Scored
 
-SCORING = [StrOptions(set(get_scorer_names())), callable, None]
-THRESHOLD = [Interval(Real, 0, 1, closed="neither"), *SCORING]
 # Thresholds that are tried, as quantiles of the held-out probabilities.
 _N_THRESHOLDS = 100
 
@@ -59,28 +55,28 @@ def for_classes(scoring: Any, n_classes: int) -> Any:
     return "roc_auc_ovr" if scoring == "roc_auc" and n_classes > 2 else scoring
 
 
-def _score_classes(scoring: Any, output: Classes, held: Block) -> float:
+def _score_classes(scoring: Any, output: Classes, held: Scored) -> float:
     # Scorers such as "f1" take 1 for the positive label, so two classes go by their numbers.
     if isinstance(scoring, str):
         output = replace(output, labels=np.arange(len(output.labels)))
     scoring = for_classes(scoring, len(output.labels))
-    return _apply(scoring, _ScoredClasses(output), held.X, output.labels[held.y], held.weight)
+    return _apply(scoring, _ScoredClasses(output), held.scores, output.labels[held.y], held.weight)
 
 
-def _measure_classes(scores: Array, held: Block, scoring: Any, labels: Array) -> float:
-    output = Classes(labels, best_sharpness(scores, held, len(labels)))
-    return _score_classes(scoring, output, held.with_rows(scores))
+def _measure_classes(held: Scored, scoring: Any, labels: Array) -> float:
+    output = Classes(labels, fit_inverse_temperature(held, len(labels)))
+    return _score_classes(scoring, output, held)
 
 
-def _measure_numbers(scores: Array, held: Block, scoring: Any, units: tuple[float, Array]) -> float:
-    guesses, y = (units[0] * part + units[1] for part in (scores, held.y))
+def _measure_numbers(held: Scored, scoring: Any, units: tuple[float, Array]) -> float:
+    guesses, y = (units[0] * part + units[1] for part in (held.scores, held.y))
     if y.shape[1] == 1:
         guesses, y = guesses[:, 0], y[:, 0]
     return _apply(scoring, _ScoredNumbers(), guesses, y, held.weight)
 
 
-def _accuracy(scores: Array, held: Block) -> float:
-    return float(np.average(Classes(held.y).numbers(scores) == held.y, weights=held.weight))
+def _accuracy(held: Scored) -> float:
+    return float(np.average(Classes(held.y).numbers(held.scores) == held.y, weights=held.weight))
 
 
 def class_measure(scoring: Any, labels: Array) -> Measure:
@@ -95,7 +91,7 @@ def number_measure(scoring: Any, scale: float, offset: Array) -> Measure:
     return partial(_measure_numbers, scoring=scoring or "r2", units=(scale, offset))
 
 
-def with_threshold(output: Classes, threshold: Any, held: Block | None) -> Classes:
+def with_threshold(output: Classes, threshold: Any, held: Scored | None) -> Classes:
     """The output with this threshold: a probability, or a scorer to tune it for on ``held``."""
     if threshold is None:
         return output
@@ -115,15 +111,15 @@ def with_threshold(output: Classes, threshold: Any, held: Block | None) -> Class
             "common class. For the rare one, use 'f1_macro' or 'balanced_accuracy'.",
             stacklevel=2,
         )
-    chances = np.quantile(output.probabilities(held.X)[:, 1], np.linspace(0, 1, _N_THRESHOLDS))
-    tried = np.unique(np.clip([*chances, *np.linspace(0.05, 0.95, 19)], 1e-9, 1 - 1e-9))
-    merits = np.array(
+    proba = np.quantile(output.probabilities(held.scores)[:, 1], np.linspace(0, 1, _N_THRESHOLDS))
+    tried = np.unique(np.clip([*proba, *np.linspace(0.05, 0.95, 19)], 1e-9, 1 - 1e-9))
+    values = np.array(
         [_score_classes(threshold, replace(output, threshold=t), held) for t in tried]
     )
-    if not np.nanmax(merits) > np.nanmin(merits) and len(np.unique(chances)) > 2:
+    if not np.nanmax(values) > np.nanmin(values) and len(np.unique(proba)) > 2:
         raise ValueError(f"The scorer {threshold!r} does not depend on a threshold. Try 'f1'.")
     # The curve is noisy, so the best stretch of it wins.
     smooth = np.convolve(
-        np.pad(np.nan_to_num(merits, nan=-np.inf), 2, "edge"), [1, 2, 3, 2, 1], "valid"
+        np.pad(np.nan_to_num(values, nan=-np.inf), 2, "edge"), [1, 2, 3, 2, 1], "valid"
     )
     return replace(output, threshold=float(tried[smooth.argmax()]))

@@ -7,8 +7,12 @@ import numpy as np
 
 from corelet import policy
 from corelet._types import Array
+from corelet.automatic.candidate import Search, mapped_data, mapped_rows
+from corelet.automatic.contest import Entry
 from corelet.kernels import Basis, Kernel, nearest_point
-from corelet.model import Cells
+from corelet.maps.curves import standard_map
+from corelet.model import Cells, Mapped
+from corelet.model.maps import CurvedMap
 from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, parallel_map, split
 from corelet.solvers.ridge import solve_ridge
@@ -29,6 +33,53 @@ class Ridge:
     penalty: float
 
 
+class RidgeCells:
+    """With the map and settings that a trial of a few cells prefers, if that shows a gain."""
+
+    def enter(self, search: Search, earlier: list[Entry]) -> list[Entry]:
+        contest, settings = search.contest, search.settings
+        learned = [entry for entry in earlier if "map" in entry.name]
+        if not (search.may_be_large and learned):
+            return []
+        rows, held = (search.rows[part] for part in search.folds[0])
+        maps = {"ranks": standard_map(rows.X, 24)} if rows.X.shape[1] < policy.WIDE else {}
+        # With several folds, a map that was learned on one has seen the others' held-out rows.
+        if len(search.folds) == 1:
+            machine = max(learned, key=lambda each: contest.score(contest.blend(each))).machine
+            assert isinstance(machine, Mapped) and isinstance(machine.map, CurvedMap)
+            maps["the learned map"] = machine.map
+        trials = {
+            name: Trial(mapped_rows(m, rows), mapped_rows(m, held), settings)
+            for name, m in maps.items()
+        }
+        best = contest.choose(earlier, search.budget)
+
+        def gain(trial: Trial, ridge: Ridge) -> float:
+            """What the cells add to the best so far, on the rows that the trial scores."""
+            if not len(trial.rows):
+                return 0.0
+            own = replace(contest, held=best.held[trial.rows])
+            so_far = replace(best.members[0], scores=own.held.scores)
+            before = own.score(own.blend(so_far))
+            after = own.score(own.blend(so_far, replace(so_far, scores=trial.scores(ridge))))
+            return (after - before) / max(abs(before), 1e-12)
+
+        gains = {name: gain(trial, trial.first()) for name, trial in trials.items()}
+        least = policy.AUTO_LEAST_GAIN if contest.measure is None else policy.AUTO_LEAST_SCORE_GAIN
+        if max(gains.values(), default=0) < least:
+            return []
+        name = max(gains, key=gains.__getitem__)
+        trial, ridge, most = trials[name], trials[name].first(), gains[name]
+        for setting in ("penalty", "width", "smoothness"):
+            for other in trial.neighbours(ridge, setting):
+                if (found := gain(trial, other)) > most:
+                    ridge, most = other, found
+        kernel = "Laplace" if ridge.kernel.nu == 0.5 else "Matérn 3/2"
+        title = f"{kernel}, gamma = {ridge.kernel.gamma:.3g}, penalty = {ridge.penalty:g}"
+        fit = partial(_fit, settings=settings, mapping=maps[name], ridge=ridge)
+        return [search.cross_validate(f"ridge in cells of {name}: {title}", fit)]
+
+
 def _fit_cell(rows: Block, number: int, ridge: Ridge, task: Task, weight_unit: float) -> Part:
     if len(rows) > policy.MAX_RIDGE_ROWS:  # Many rows at one place, which no cell can part.
         rows = rows.thin(policy.MAX_RIDGE_ROWS / len(rows), number)
@@ -47,14 +98,18 @@ def _partition(data: Dataset, settings: Settings) -> Partition:
     return partition(data, settings, rows, policy.RIDGE_WIDENING)
 
 
-def train_ridge_cells(data: Dataset, settings: Settings, ridge: Ridge) -> Cells:
+def _fit(data: Dataset, settings: Settings, mapping: CurvedMap, ridge: Ridge) -> Mapped:
+    data = mapped_data(mapping, data, settings.memory)
+    return Mapped(mapping, fit_ridge_cells(data, settings, ridge))
+
+
+def fit_ridge_cells(data: Dataset, settings: Settings, ridge: Ridge) -> Cells:
     """Every cell's machine."""
     make = partial(
         _fit_cell, ridge=ridge, task=settings.problem.task, weight_unit=data.typical_weight
     )
-    return fit_cells(
-        data, replace(settings, kernel=ridge.kernel), _partition(data, settings), make, "float64"
-    )[0]
+    cells, settings = _partition(data, settings), replace(settings, kernel=ridge.kernel)
+    return fit_cells(data, settings, cells, make, "float64")[0]
 
 
 class Trial:

@@ -21,11 +21,8 @@ from sklearn.utils.validation import (
 
 from corelet import policy
 from corelet._types import Array, Matrix
-from corelet.kernels import Basis
-from corelet.model import Model
-from corelet.model.basis import PlainBasis
-from corelet.rows import Block, Dataset, block_slices, from_arrays, parallel_map, split, use_threads
-from corelet.rows.dataset import Moments, as_targets, moments, require_finite
+from corelet.rows import Block, Dataset, from_arrays, split
+from corelet.rows.dataset import Moments, as_targets, moments
 
 # NaN and infinity are caught block by block, in a pass that is made anyway.
 _MATRIX_CHECKS = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
@@ -114,11 +111,12 @@ def standardised_targets(data: Dataset, centre: bool = True) -> tuple[Dataset, f
     offset = totals.mean if centre else np.zeros_like(totals.mean)
     scale = float(np.sqrt((totals.variance + (totals.mean - offset) ** 2).mean()))
     scale = scale if scale > 1e-14 * np.abs(offset).max() else 1.0
-    return (
-        replace(data, rows=data.rows.derive(partial(_scale_targets, scale=scale, offset=offset))),
-        scale,
-        offset,
-    )
+    return with_scaled_targets(data, scale, offset), scale, offset
+
+
+def with_scaled_targets(data: Dataset, scale: float, offset: Array) -> Dataset:
+    """The rows with the targets ``(y - offset) / scale``."""
+    return replace(data, rows=data.rows.derive(partial(_scale_targets, scale=scale, offset=offset)))
 
 
 def _target_moments(block: Block) -> Moments:
@@ -204,26 +202,6 @@ def batch_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
     return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_CHECKS))
 
 
-def by_blocks(function: Callable[[Matrix], Array], X: Matrix, n_jobs: int | None) -> Array:
-    """The function's result for each row of a matrix, whose values must be finite."""
-
-    def checked(part: slice) -> Array:
-        block = X[part]
-        require_finite(block)
-        return function(block)
-
-    if X.shape[0] <= policy.SMALL_BATCH_ROWS:
-        return checked(slice(None))
-    with use_threads(n_jobs):
-        return np.concatenate(parallel_map(checked, block_slices(X.shape[0])))
-
-
-def score_rows(model: Model, X: Matrix, n_jobs: int | None) -> Array:
-    """The model's scores: by NumPy for a small batch, or else by compiled loops on threads."""
-    basis = PlainBasis if X.shape[0] <= policy.SMALL_BATCH_ROWS else Basis
-    return by_blocks(partial(model.scores, basis=basis), X, n_jobs)
-
-
 def predict_rows(estimator: Any, X: Any, function: Callable[[Matrix], Array]) -> Any:
     """The function's result for the validated rows, which is lazy on Dask."""
     if not is_dask(X):
@@ -257,6 +235,20 @@ def with_class_weight(data: Dataset, class_weight: dict[Any, float] | str | None
     data = data.reweighted(factors)
     require_two_classes(data)
     return data
+
+
+def unweighting(data: Dataset, weighted: Dataset) -> Array:
+    """For each class, the factor that makes it as common as it really is."""
+    return np.asarray(data.weights / np.where(weighted.weights > 0, weighted.weights, 1))
+
+
+def in_one_order(X: Any, *columns: Any) -> tuple[Any, ...]:
+    """A Dask frame and its columns as one graph, since it will be computed more than once."""
+    if not (is_dask(X) and hasattr(X, "columns")):
+        return X, *columns
+    from corelet.rows import cluster
+
+    return cluster.together(X, *columns)
 
 
 def predictions_beside(

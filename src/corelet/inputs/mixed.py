@@ -6,8 +6,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array, ignore
-from corelet.estimators.table_encoder import TableEncoder
+from corelet._types import Array, ignore, warn
+from corelet.inputs.raw import infer_format
 from corelet.rows import dense
 from corelet.tables.columns import Category
 from corelet.tables.frames import as_frame
@@ -17,10 +17,9 @@ class MixedFrame:
     """Each cell of a made-up row is the nearest one in its column, so every type is kept."""
 
     def __init__(self, frame: Any) -> None:
-        encoder = TableEncoder().fit(frame)
-        self.features: Array = encoder.transform(frame)
-        self._frame, encoding = nw.from_native(frame, eager_only=True), encoder.encoding_
-        table = as_frame(frame)[0]
+        self._frame, table = nw.from_native(frame, eager_only=True), as_frame(frame)[0]
+        expected, encoding = infer_format(table, warn)
+        self.features: Array = expected.features(table, warn)
         if table.width != len(self._frame.columns):
             raise ValueError("The frame has nested columns. Flatten them first.")
         self._names = dict(zip(table.columns, self._frame.columns, strict=True))

@@ -1,7 +1,7 @@
-"""Choose among fitted candidates, and blend those that add to each other."""
+"""Choose among fitted candidates by their out-of-fold scores, and blend those that add up."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,29 +11,33 @@ from corelet._types import Array
 from corelet.model import Machine
 from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Supervised
-from corelet.rows import Block, Dataset
-from corelet.training.tuning import Measure
+from corelet.rows import Dataset
+from corelet.validation import Measure, Scored
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A machine with its scores on the held-out rows. ``refit`` makes it anew from all rows."""
+class Entry:
+    """A machine with its out-of-fold scores. ``refit`` makes it anew, of other rows.
+
+    It ``needs_refit`` if the machine at hand is only one fold's.
+    """
 
     name: str
     machine: Machine
     scores: Array
     n_bytes: float
-    refit: Callable[[Dataset], Machine] | None = None
+    refit: Callable[[Dataset], Machine]
+    needs_refit: bool = False
 
 
 @dataclass(frozen=True)
 class Blend:
-    """A weighted sum of candidates, with its held-out scores and each row's loss."""
+    """A weighted sum of entries, with its out-of-fold scores and each row's loss."""
 
-    members: tuple[Candidate, ...]
+    members: tuple[Entry, ...]
     weights: Array
     offset: Array
-    scores: Array
+    held: Scored
     losses: Array
 
     @property
@@ -43,14 +47,14 @@ class Blend:
 
 
 @dataclass(frozen=True)
-class Judge:
+class Contest:
     """Compares on held-out rows: by the user's measure, or else by log loss or squared error."""
 
-    held: Block
+    held: Scored
     task: Supervised
     measure: Measure | None
 
-    def blend(self, *members: Candidate) -> Blend:
+    def blend(self, *members: Entry) -> Blend:
         """The sum of least loss. Its weights calibrate the scores too."""
         scores = np.array([each.scores for each in members])
         share = self.held.weight / self.held.weight.sum()
@@ -77,34 +81,34 @@ class Judge:
             members,
             best[: len(members)],
             offset,
-            combined(best),
+            replace(self.held, scores=combined(best)),
             self.task.likelihood(combined(best), self.held.y)[0],
         )
 
-    def merit(self, blend: Blend) -> float:
+    def score(self, blend: Blend) -> float:
         """Higher is better."""
         if self.measure is not None:
-            return self.measure(blend.scores, self.held)
+            return self.measure(blend.held)
         return -float(np.average(blend.losses, weights=self.held.weight))
 
     def is_better(self, new: Blend, old: Blend) -> bool:
         """Whether it gains enough to be worth being larger."""
         if self.measure is not None:
-            return self.merit(new) - self.merit(old) > policy.AUTO_LEAST_MERIT * abs(
-                self.merit(old)
+            return self.score(new) - self.score(old) > policy.AUTO_LEAST_SCORE_GAIN * abs(
+                self.score(old)
             )
         gain, noise = mean_gain(old.losses, new.losses, self.held.weight)
-        return gain > max(policy.AUTO_DEVIATIONS * noise, -policy.AUTO_LEAST_GAIN * self.merit(old))
+        return gain > max(policy.AUTO_DEVIATIONS * noise, -policy.AUTO_LEAST_GAIN * self.score(old))
 
-    def choose(self, candidates: list[Candidate], room: float) -> Blend:
-        """The smallest candidate that is level with the best, and any that then add to it."""
-        singles = sorted(map(self.blend, candidates), key=lambda blend: blend.n_bytes)
-        singles = [blend for blend in singles if blend.n_bytes <= room] or singles[:1]
-        best = max(singles, key=self.merit)
+    def choose(self, entries: list[Entry], budget: float) -> Blend:
+        """The smallest entry that is level with the best, and any that then add to it."""
+        singles = sorted(map(self.blend, entries), key=lambda blend: blend.n_bytes)
+        singles = [blend for blend in singles if blend.n_bytes <= budget] or singles[:1]
+        best = max(singles, key=self.score)
         chosen = next(blend for blend in singles if not self.is_better(best, blend))
         for single in singles:
             is_new = all(single.members[0] is not member for member in chosen.members)
-            if is_new and chosen.n_bytes + single.n_bytes <= room:
+            if is_new and chosen.n_bytes + single.n_bytes <= budget:
                 larger = self.blend(*chosen.members, *single.members)
                 chosen = larger if self.is_better(larger, chosen) else chosen
         for member in chosen.members:  # One that was taken early may add nothing now.

@@ -1,8 +1,7 @@
 """Raw input for the automatic estimators: tables of any columns, arrays with gaps, and pictures."""
 
 import math
-import warnings
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from corelet import policy
-from corelet._types import Array, ignore
-from corelet.estimators import inputs
-from corelet.estimators.input_format import InputFormat
-from corelet.estimators.updating import count_categories
+from corelet._types import Array, Notify, ignore, warn
+from corelet.inputs import arrays
+from corelet.inputs.format import InputFormat
 from corelet.rows import Dataset
+from corelet.tables.columns import Number
 from corelet.tables.encoding import MatrixEncoding, TableEncoding
-from corelet.tables.vocabulary import Vocabulary, quote_some
+from corelet.tables.vocabulary import Vocabulary, quote_some, resolve_column
 
 # A Dask frame's columns are judged on about this many rows.
 _SAMPLE_ROWS = 100_000
@@ -32,8 +31,8 @@ def fit_format(X: Any) -> InputFormat | None:
     if isinstance(X, Dataset) or sparse.issparse(X):
         return None
     if not _is_frame(X):
-        return None if inputs.is_dask(X) else _array_format(np.asarray(X))
-    if inputs.is_dask(X):
+        return None if arrays.is_dask(X) else _array_format(np.asarray(X))
+    if arrays.is_dask(X):
         X = X.sample(frac=min(_SAMPLE_ROWS / max(len(X), 1), 1), random_state=0).compute()
     return _table_format(X)
 
@@ -58,43 +57,43 @@ def _array_format(rows: Array) -> InputFormat | None:
     return InputFormat(encoding, Vocabulary(()))
 
 
+def infer_format(
+    X: Any, notify: Notify, drop: Sequence[str] = (), **choices: Any
+) -> tuple[InputFormat, TableEncoding]:
+    """Decide what each column of a table is, given ``Hints``: the format, and its encoding."""
+    from corelet.tables.frames import as_frame
+    from corelet.tables.inference import Hints, TableSample, fit_encoding, forced_kinds
+
+    frame, has_header = as_frame(X)
+    names = frame.columns
+    kinds = forced_kinds(names, choices.pop("numeric", ()), choices.pop("categorical", ()))
+    frame = frame.drop(resolve_column(name, names, "drop") for name in drop)
+    (sample := TableSample(frame.width)).add(frame, np.arange(frame.height))
+    encoding = fit_encoding(sample.frame(), Hints(kinds, **choices), notify)
+    return InputFormat(encoding, Vocabulary(()), tuple(names), None, has_header), encoding
+
+
 def _table_format(X: Any) -> InputFormat:
-    from corelet.estimators.table_encoder import TableEncoder
-
-    encoder = TableEncoder(rich=True).fit(X)
-    encoding, has_header = encoder.encoding_, hasattr(encoder, "feature_names_in_")
-    if all(
-        c.kind == "number" and max(abs(c.offset), abs(c.scale - 1)) < 0.5 for c in encoding.columns
+    expected, encoding = infer_format(X, warn, rich=True)
+    numbers = [c for c in encoding.columns if type(c) is Number]
+    if len(numbers) < len(encoding.columns) or any(
+        max(abs(c.offset), abs(c.scale - 1)) >= 0.5 for c in numbers
     ):
-        # A table that is scaled already gives the very model that its array would.
-        columns = tuple(replace(column, offset=0.0, scale=1.0) for column in encoding.columns)
-        encoding = replace(encoding, columns=columns, precision="float64")
-    return InputFormat(encoding, Vocabulary(()), tuple(encoder.columns_), None, has_header)
+        return expected
+    # A table that is scaled already gives the very model that its array would.
+    columns = tuple(replace(column, offset=0.0, scale=1.0) for column in numbers)
+    return replace(expected, encoding=replace(encoding, columns=columns, precision="float64"))
 
 
-def encoded(X: Any, y: Any, sample_weight: Any) -> tuple[InputFormat | None, Any, Any, Any]:
-    """The format, and the arguments of a fit with the rows encoded by it."""
-    if inputs.is_dask(X) and _is_frame(X):
-        from corelet.rows import cluster
+def encode(X: Any, expected: InputFormat) -> Any:
+    """The features of raw rows, which are lazy on Dask."""
+    if not arrays.is_dask(X):
+        return expected.features(X, warn)
+    from corelet.rows import cluster
 
-        X, y, sample_weight = cluster.together(X, y, sample_weight)
-    if (expected := fit_format(X)) is None:
-        return None, X, y, sample_weight
-    if not inputs.is_dask(X):
-        return (
-            expected,
-            expected.features(X, partial(warnings.warn, stacklevel=4)),
-            y,
-            sample_weight,
-        )
     no_rows = np.empty((0, expected.encoding.n_features), expected.encoding.precision)
     no_rows = sparse.csr_matrix(no_rows) if expected.encoding.keeps_sparse else no_rows
-    return (
-        expected,
-        cluster.map_rows(partial(expected.features, notify=ignore), X, no_rows),
-        y,
-        sample_weight,
-    )
+    return cluster.map_rows(partial(expected.features, notify=ignore), X, no_rows)
 
 
 def describe_input(estimator: Any) -> None:
@@ -123,21 +122,8 @@ def picture_shape(image_shape: Any, source: InputFormat) -> tuple[int, ...] | No
 
 def warn_of_late_columns(X: Any, encoding: TableEncoding) -> None:
     """Name the columns that the first batch left out, and that this one would use."""
-    if not _is_frame(X) or len(X.columns) <= len(used := encoding.groups()[0]):
+    if not _is_frame(X) or len(X.columns) <= len(used := encoding.names):
         return
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The first batch has told of the rest.
-        usable = _table_format(X).encoding
-    assert isinstance(usable, TableEncoding)
-    if late := [name for name in usable.groups()[0] if name not in used]:
+    if late := [name for name in infer_format(X, ignore, rich=True)[1].names if name not in used]:
         message = f"The first batch left out {quote_some(late)}, so it stays unused."
-        warnings.warn(f"{message} To use it, start again from a larger batch.", stacklevel=4)
-
-
-def category_values(X: Any, expected: InputFormat) -> dict[str, Counter[str]]:
-    """How often each value occurs in each of a frame's columns of categories."""
-    from corelet.tables.frames import as_frame
-
-    assert isinstance(expected.encoding, TableEncoding)
-    frame, has_header = as_frame(X)
-    return count_categories(expected.encoding, expected.align(frame.to_dict(), has_header))
+        warn(f"{message} To use it, start again from a larger batch.")

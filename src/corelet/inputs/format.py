@@ -10,7 +10,8 @@ from scipy import sparse
 from corelet._types import Matrix, Notify
 from corelet.model.schema import Fields
 from corelet.rows import dense
-from corelet.tables.columns import Cells, Dialect, Number, Style
+from corelet.tables.columns import Number, Series
+from corelet.tables.dialect import Dialect, Style
 from corelet.tables.encoding import (
     Encoding,
     MatrixEncoding,
@@ -21,7 +22,7 @@ from corelet.tables.encoding import (
 from corelet.tables.small import plain_columns
 from corelet.tables.vocabulary import Vocabulary, find_column
 
-Table = Mapping[str, Cells]
+Table = Mapping[str, Series]
 
 
 @dataclass(frozen=True)
@@ -94,11 +95,15 @@ class InputFormat:
             plain := plain_columns(X, self.encoding)
         ):
             return self.encoding.encode(plain, self.encoding.dialect, notify)
+        table = self.table(X)
+        return self.table_features(table, self.dialect_of(table, Style(), Style("."), None), notify)
+
+    def table(self, X: Any) -> Table:
+        """A data frame's columns, aligned."""
         from corelet.tables.frames import as_frame
 
         frame, has_header = as_frame(X)
-        table = self.align(frame.to_dict(), has_header)
-        return self.table_features(table, self.dialect_of(table, Style(), Style("."), None), notify)
+        return self.align(frame.to_dict(), has_header)
 
     def table_features(self, table: Table, dialect: Dialect, notify: Notify) -> Matrix:
         """The features of an aligned table."""

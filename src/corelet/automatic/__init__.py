@@ -1,0 +1,1 @@
+"""The automatic models: candidates, and the contest that chooses among them."""

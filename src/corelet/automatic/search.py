@@ -1,0 +1,160 @@
+"""Fit the best model that we can: narrow the rows, enter the candidates, and blend the best."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from corelet import policy
+from corelet.automatic.candidate import Candidate, Search, mapped_rows
+from corelet.automatic.cells import RidgeCells
+from corelet.automatic.contest import Blend, Contest, Entry
+from corelet.automatic.maps import LearnedMaps
+from corelet.automatic.plain import LinearModel, PlainMachine
+from corelet.maps.patches import learn_patches
+from corelet.maps.projection import learn_projection
+from corelet.model import Machine, Mapped, Sum
+from corelet.model.maps import Map
+from corelet.model.parts import count_points
+from corelet.problem.tasks import Supervised
+from corelet.rows import Block, Dataset, dense, seeds, split
+from corelet.tables.encoding import Layout
+from corelet.training.settings import Settings, portable
+from corelet.validation import Fold, Measure, Scored, Validation
+from corelet.validation.repeats import has_near_copies, in_fixed_order
+
+# They enter in this order, and each sees the entries before it.
+CANDIDATES: list[Candidate] = [
+    LinearModel(),
+    LearnedMaps(),
+    PlainMachine(C=1, suits_large=False),
+    PlainMachine(C=10, suits_large=True),
+    RidgeCells(),
+]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of the model. ``budget`` is the bytes that its machine may take."""
+
+    task: Supervised
+    measure: Measure | None
+    layout: Layout
+    image_shape: tuple[int, ...] | None
+    budget: float = np.inf
+
+
+@dataclass(frozen=True)
+class Front:
+    """A map of pictures or wide sparse rows, if any; and the rows as it had not ``seen`` them."""
+
+    map: Map | None = None
+    seen: Block | None = None
+
+    def apply(self, block: Block) -> Block:
+        """The dense rows behind it."""
+        if self.map is None:
+            return block.with_rows(dense(block.X))
+        block = mapped_rows(self.map, block)
+        if self.seen is not None:  # It is far too sure of the rows that it learned from.
+            _, here, there = np.intersect1d(block.index, self.seen.index, return_indices=True)
+            block.X[here] = self.seen.X[there]
+        return block
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the contest chose, and a column for each fact of what it tried."""
+
+    machine: Machine
+    front: Front
+    blend: Blend
+    history: dict[str, list[Any]]
+    has_near_copies: bool
+
+    def refitted(self, data: Dataset, memory: float) -> Machine:
+        """The same blend of these rows, with no new search."""
+        rows = data.rows.derive(self.front.apply, keep=data.n_bytes < memory / 4)
+        data = Dataset.scan(rows, data.strata)
+        return _blended(self.front, self.blend, [m.refit(data) for m in self.blend.members])
+
+
+def choose(data: Dataset, settings: Settings, request: Request) -> Choice:
+    """Choose on a sample, then fit what was chosen on all the rows."""
+    pilot = data.sample(policy.AUTO_ROWS, settings.memory / 8, seeds.stream(settings.seed, "pilot"))
+    choice = pilot.rows.apply(partial(_choose, settings=portable(data, settings), request=request))
+    # Only a machine whose size does not grow with the rows can keep a size limit.
+    if pilot is data or request.budget < np.inf:
+        return choice
+    return replace(choice, machine=choice.refitted(data, settings.memory))
+
+
+def _choose(rows: Block, settings: Settings, request: Request) -> Choice:
+    positions, given = rows.index, settings
+    if len(rows) <= policy.SMALL_TABLE_ROWS:
+        rows, validation, positions = in_fixed_order(rows, settings.validation)
+        settings = replace(settings, validation=validation)
+    front, rows, request = _narrow(rows, settings, request)
+    folds = _folds(rows, settings.validation, settings.seed)
+    held = Scored.join(Scored.of(rows[fold.held], np.empty(len(fold.held))) for fold in folds)
+    contest = Contest(held, request.task, request.measure)
+    search = Search(rows, request.layout, front.map, folds, contest, settings, request.budget)
+    entries: list[Entry] = []
+    for candidate in CANDIDATES:
+        entries += candidate.enter(search, entries)
+    blend = contest.choose(entries, request.budget)
+    data = Dataset.scan(split(rows), np.arange(request.task.n_strata))
+    machines = [m.refit(data) if m.needs_refit else m.machine for m in blend.members]
+    if front.seen is not None:
+        front = replace(front, seen=replace(front.seen, index=positions))
+    is_fooled = given.validation.is_random and has_near_copies(rows.X, folds[0])
+    history = _history(entries, blend, contest)
+    return Choice(_blended(front, blend, machines), front, blend, history, is_fooled)
+
+
+def _narrow(rows: Block, settings: Settings, request: Request) -> tuple[Front, Block, Request]:
+    """The front, the dense rows behind it, and what is asked of their machine."""
+    seed = seeds.stream(settings.seed, "front")
+    if request.image_shape is not None and request.budget > policy.PATCH_BYTES * len(rows):
+        settings.progress("Learning patches", 0, None)
+        front = Front(patches := learn_patches(rows.X, request.image_shape, seed))
+        rows, n_bytes = front.apply(rows), patches.axes.nbytes
+    elif isinstance(rows.X, np.ndarray) or rows.X.shape[1] <= policy.SPARSE_FEATURES:
+        return Front(), Front().apply(rows), request
+    else:
+        settings.progress("Fitting a linear model", 0, None)
+        projection, X = learn_projection(
+            rows, request.task, settings.validation.folds(rows, 3, seed)
+        )
+        front = Front(projection, rows := rows.with_rows(X))
+        n_bytes = 2 * projection.linear.size + 3 * len(projection.used)
+    layout = Layout.of_numbers(rows.X.shape[1])
+    return front, rows, replace(request, layout=layout, budget=request.budget - n_bytes)
+
+
+def _folds(rows: Block, validation: Validation, seed: int) -> list[Fold]:
+    """One held-out part; or for a small table, every row held out once."""
+    is_small = len(rows) <= policy.SMALL_TABLE_ROWS
+    count = round(max(1 / policy.AUTO_HELD_SHARE, len(rows) / policy.AUTO_HELD_ROWS))
+    folds = validation.folds(rows, 4 if is_small else count, seeds.stream(seed, "folds"))
+    everything = np.arange(len(rows))  # One row of each class is its own judge.
+    return folds[: None if is_small else 1] or [Fold(everything, everything)]
+
+
+def _blended(front: Front, blend: Blend, machines: list[Machine]) -> Machine:
+    machine = Sum(tuple(machines), blend.weights, blend.offset)
+    return machine if front.map is None else Mapped(front.map, machine)
+
+
+def _history(entries: list[Entry], chosen: Blend, contest: Contest) -> dict[str, list[Any]]:
+    weights = dict(zip((m.name for m in chosen.members), chosen.weights.tolist(), strict=True))
+    singles = [contest.blend(entry) for entry in entries]
+    errors = [contest.task.errors(blend.held.scores, blend.held.y)[0] for blend in singles]
+    return {
+        "candidate": [entry.name for entry in entries],
+        "n_core": [count_points(entry.machine) for entry in entries],
+        "accuracy": [1 - float(np.average(own, weights=contest.held.weight)) for own in errors],
+        "merit": [contest.score(blend) for blend in singles],
+        "weight": [weights.get(entry.name, 0.0) for entry in entries],
+    }

@@ -1,0 +1,184 @@
+"""Lower a model, with its encoding, to a list of operations that each format prints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corelet import limits, policy
+from corelet._types import Array, Matrix
+from corelet.estimators.encoded import EncodedModel
+from corelet.exports.operations import Operation
+from corelet.exports.operations.kernels import ChooseCell, KernelSum
+from corelet.exports.operations.pictures import Convolve
+from corelet.exports.operations.reading import OneHot, Read
+from corelet.exports.operations.vectors import Add, Least, LookUp, Multiply
+from corelet.model import Cells, Expansion, Mapped, Pairs, Sum
+from corelet.model.maps import CurvedMap, Patches, Projection
+from corelet.model.outputs import Output
+from corelet.rows import dense
+from corelet.tables.columns import Category, Number
+from corelet.tables.encoding import Encoding, MatrixEncoding
+
+_MAX_DENSE_BYTES = 2_000_000_000
+_UNBOUNDED = 3e38
+
+
+class Input(NamedTuple):
+    """A column of the row. A category comes as the number of its level, and a gap as NaN."""
+
+    name: str
+    kind: str = "number"
+    decimal: str | None = None
+    levels: tuple[str, ...] = ()
+
+
+@dataclass
+class Program:
+    """``steps`` are operations with the numbers of their inputs. The row is 0, and the last scores.
+
+    A row is refused if a column that is ``required`` is not finite. The ``far`` columns lie so far
+    from 0, beside their spread, that float32 blurs them. A table's columns came in this ``order``.
+    """
+
+    inputs: list[Input]
+    order: tuple[str, ...]
+    required: Array
+    far: list[str]
+    output: Output
+    labels: tuple[str, ...]
+    steps: list[tuple[Operation, tuple[int, ...]]] = field(default_factory=list)
+
+    def add(self, operation: Operation, *inputs: int) -> int:
+        """The number of a new step."""
+        self.steps.append((operation, inputs))
+        return len(self.steps)
+
+    def width(self, step: int = 0) -> int:
+        """That of a step's result; by default, the number of scores."""
+        return self.steps[step - 1][0].width
+
+    @property
+    def has_far_output(self) -> bool:
+        """Whether float32 would blur the answers, which lie far from 0 beside their spread."""
+        last = self.steps[-1][0]
+        return isinstance(last, Add) and abs(last.offset).max() > policy.FAR_OFFSET * sum(
+            last.weights
+        )
+
+    def sum(self, inputs: list[int], weights: Any = 1, offset: Any = 0) -> int:
+        """A step that adds up others."""
+        weights, width = np.ones(len(inputs)) * weights, self.width(inputs[0])
+        spans = ((0, width),) * len(inputs)
+        return self.add(Add(tuple(weights.tolist()), spans, np.zeros(width) + offset), *inputs)
+
+    def lower(self, part: Any, x: int) -> int:
+        """The step that gives a machine's scores, or a map's result, of step ``x``."""
+        return LOWERINGS[type(part)](self, part, x)
+
+
+def lower(model: EncodedModel) -> Program:
+    """The model's program."""
+    encoding, machine = model.input_format.encoding, model.model_.machine
+    inputs, read = _reading(encoding)
+    levels = np.array([len(inputs[at].levels) for at in read.columns])
+    mean, spread = read.offset, read.scale
+    if isinstance(machine, Expansion | Cells | Pairs) and not (levels.any() or mean.any()):
+        points = _dense(machine.points)  # Without scaling, only the points show where rows lie.
+        mean, spread = points.mean(axis=0) * spread, points.std(axis=0) * spread
+    is_far = (np.abs(mean) > policy.FAR_OFFSET * spread) & (spread > 0)
+    program = Program(
+        inputs,
+        tuple(name for name in model.input_format.names if name != model.input_format.label),
+        read.columns[np.isnan(read.fill)],
+        [inputs[at].name for at in read.columns[is_far]],
+        model.model_.output,
+        model.input_format.labels.levels,
+    )
+    read.fill[np.isnan(read.fill)] = 0
+    x = program.add(read, 0)
+    program.lower(machine, program.add(OneHot(levels), x) if levels.any() else x)
+    return program
+
+
+def _reading(encoding: Encoding) -> tuple[list[Input], Read]:
+    """The row's columns, and how each of the encoding's is read from them."""
+    is_single, names = encoding.precision == "float32", encoding.names
+    if isinstance(encoding, MatrixEncoding):
+        ones, scaling = (
+            np.ones(len(names)),
+            (encoding.offset.astype(float), encoding.scale.astype(float)),
+        )
+        fill = ones * (np.nan if encoding.fill is None else encoding.fill)
+        bound = ones * (policy.MAX_FEATURE if (encoding.scale != 1).any() else _UNBOUNDED)
+        read = Read(np.arange(len(names)), ones == 0, fill, *scaling, bound, is_single)
+        return list(map(Input, names)), read
+    inputs: dict[str, Input] = {}
+    numbers = []
+    for c in encoding.columns:
+        if isinstance(c, Category):
+            inputs[c.name] = Input(c.name, c.role, None, c.levels)
+            numbers.append((c.vocabulary.code(""), 0.0, 1.0))
+        elif isinstance(c, Number):
+            inputs[c.name] = Input(c.name, c.kind, encoding.dialect.of(c.name).decimal)
+            numbers.append((c.fill, c.offset, c.scale))  # type: ignore[arg-type]
+        elif c.role == "gap":
+            numbers.append((0, 0.0, 1.0))
+        else:
+            raise ValueError(
+                f"An export cannot hold the {c.kind} column {c.name!r}. Train without it, or keep "
+                "the model file."
+            )
+    fill, offset, scale = np.array(numbers, float).T
+    columns = np.array([names.index(c.name) for c in encoding.columns])
+    marks = np.array([c.role == "gap" for c in encoding.columns])
+    bound = np.where(scale == 1, _UNBOUNDED, policy.MAX_FEATURE)
+    return list(inputs.values()), Read(columns, marks, fill, offset, scale, bound, is_single)
+
+
+def _dense(points: Matrix) -> Array:
+    n_bytes = 8.0 * points.shape[0] * points.shape[1]
+    limits.require_within(n_bytes, _MAX_DENSE_BYTES, "Bytes of dense core points to export")
+    return dense(points)
+
+
+def _kernel_sum(machine: Expansion) -> KernelSum:
+    return KernelSum(machine.kernel, _dense(machine.points), machine.coef)
+
+
+def _cells(program: Program, cells: Cells, x: int) -> int:
+    parts = tuple(map(_kernel_sum, cells.parts))
+    return program.add(ChooseCell(_dense(cells.centres), parts, cells.active, cells.constants), x)
+
+
+def _curves(program: Program, mapping: CurvedMap, x: int) -> int:
+    plain, curved = np.split(mapping.linear, [len(mapping.plain)])
+    terms = [program.add(Multiply(mapping.plain, plain), x)] if len(plain) else []
+    if len(curved):
+        curves = LookUp(
+            mapping.columns, mapping.ends, mapping.knots, mapping.values[:, None], False
+        )
+        terms.append(program.add(Multiply(np.arange(len(curved)), curved), program.add(curves, x)))
+    return program.sum(terms)
+
+
+def _projection(program: Program, mapping: Projection, x: int) -> int:
+    n_kept, offset = len(mapping.kept), np.r_[0 * mapping.kept, mapping.bias]
+    parts = {(n_kept, len(offset)): Multiply(mapping.used, mapping.linear)}
+    parts |= {(0, n_kept): Multiply(mapping.kept, np.eye(n_kept))} if n_kept else {}
+    steps = [program.add(part, x) for part in parts.values()]
+    return program.add(Add((1.0,) * len(parts), tuple(parts), offset), *steps)
+
+
+# For each kind of machine and map: given the program, the part and its input, it adds its steps.
+LOWERINGS: dict[type, Callable[[Program, Any, int], int]] = {
+    Expansion: lambda p, machine, x: p.add(_kernel_sum(machine), x),
+    Cells: _cells,
+    Pairs: lambda p, pairs, x: p.add(Least(*pairs.rivals()), p.lower(pairs.contests, x)),
+    Sum: lambda p, s, x: p.sum([p.lower(m, x) for m in s.machines], s.weights, s.offset),
+    Mapped: lambda p, mapped, x: p.lower(mapped.machine, p.lower(mapped.map, x)),
+    CurvedMap: _curves,
+    Projection: _projection,
+    Patches: lambda p, patches, x: p.add(Convolve(patches), x),
+}

@@ -1,0 +1,1 @@
+"""What users pass in, checked and encoded: arrays, raw tables, and their format."""

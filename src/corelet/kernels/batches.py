@@ -1,0 +1,34 @@
+"""Answer for any number of rows: few by NumPy, and many by compiled loops on threads."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from corelet import policy
+from corelet._types import Array, Matrix
+from corelet.kernels.basis import Basis
+from corelet.model import Model
+from corelet.model.basis import PlainBasis
+from corelet.rows import block_slices, parallel_map, use_threads
+from corelet.rows.dataset import require_finite
+
+
+def by_blocks(function: Callable[[Matrix], Array], X: Matrix, n_jobs: int | None) -> Array:
+    """The function's result for each row of a matrix, whose values must be finite."""
+
+    def checked(part: slice) -> Array:
+        block = X[part]
+        require_finite(block)
+        return function(block)
+
+    if X.shape[0] <= policy.SMALL_BATCH_ROWS:
+        return checked(slice(None))
+    with use_threads(n_jobs):
+        return np.concatenate(parallel_map(checked, block_slices(X.shape[0])))
+
+
+def score_rows(model: Model, X: Matrix, n_jobs: int | None) -> Array:
+    """The model's scores."""
+    basis = PlainBasis if X.shape[0] <= policy.SMALL_BATCH_ROWS else Basis
+    return by_blocks(partial(model.scores, basis=basis), X, n_jobs)

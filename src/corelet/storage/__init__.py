@@ -1,0 +1,1 @@
+"""Estimators as the fields of a model file, and back."""

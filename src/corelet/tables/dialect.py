@@ -1,0 +1,36 @@
+"""How a table writes its numbers and dates."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Style:
+    """How numbers and dates are written; ``None`` where nothing shows it."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    @classmethod
+    def from_settings(cls, decimal: str | None, date_order: str | None) -> "Style":
+        """The style that a user has asked for."""
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"`decimal` must be '.' or ',', not {decimal!r}.")
+        return cls(decimal, None if date_order is None else date_order == "dmy")
+
+    def otherwise(self, fallback: "Style") -> "Style":
+        """This style, with its gaps filled from another."""
+        day_first = fallback.day_first if self.day_first is None else self.day_first
+        return Style(self.decimal or fallback.decimal, day_first)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A table's usual style, the columns that have their own, and what the user has ``given``."""
+
+    usual: Style = Style()
+    exceptions: dict[str, Style] = field(default_factory=dict)
+    given: Style = Style()
+
+    def of(self, name: str) -> Style:
+        """A column's style."""
+        return self.exceptions.get(name, self.usual)
