@@ -14,12 +14,11 @@ from sklearn.utils.estimator_checks import check_estimator
 import corelet
 from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC, policy
 from corelet.automatic.cells import Ridge, fit_ridge_cells
-from corelet.maps.geometry import Learner, Parameters, Recipe
 from corelet.model import Kernel
 from corelet.model.basis import PlainBasis
 from corelet.model.maps import Patches
 from corelet.problem import Problem
-from corelet.problem.tasks import Classification, Regression
+from corelet.problem.tasks import Regression
 from corelet.rows import Block, Dataset, split
 from corelet.training.settings import Settings
 
@@ -30,24 +29,6 @@ def needle(n_rows, seed=0):
     y = (np.sin(2 * X[:, 0]) + X[:, 1] > 0).astype(int)
     X[:, 1] = np.exp(2 * X[:, 1])
     return X, y
-
-
-@pytest.mark.parametrize("task", [Classification(2), Classification(3), Regression(1)])
-def test_the_maps_gradient_matches_finite_differences(task):
-    rng = np.random.default_rng(0)
-    X = np.c_[rng.normal(size=(80, 3)), rng.integers(0, 2, 80)]
-    y = X[:, :1] if isinstance(task, Regression) else np.arange(80) % task.n_strata
-    rows = (Block.of_numbers if y.ndim > 1 else Block.of_classes)(X, y, np.ones(80), np.arange(80))
-    learner = Learner(rows, task, Recipe(6, 3, 1, n_knots=6, n_free_knots=5), 0, np.float64)
-    at = Parameters(*(part + 0.3 * rng.normal(size=part.shape) for part in learner.start))
-    gradient = learner.gradient(at, np.arange(40))[1]
-    for name, part, slope in zip(at._fields, at, gradient, strict=True):
-        move = 1e-5 * rng.normal(size=part.shape)
-        up, down = (
-            learner.gradient(at._replace(**{name: part + sign * move}), np.arange(40))[0]
-            for sign in (1, -1)
-        )
-        assert (slope * move).sum() == pytest.approx((up - down) / 2, rel=1e-3), name
 
 
 def test_the_log_loss_is_logistic_regression():

@@ -27,7 +27,7 @@ LAYERS = [
     {"inputs"},
     {"automatic", "theory"},
     {"training", "condense"},
-    {"solvers", "cover", "maps"},
+    {"solvers", "cover", "maps", "lookup"},
     {"problem"},
     {"validation"},
     {"tables"},

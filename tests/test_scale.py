@@ -14,7 +14,7 @@ import pytest
 from conftest import make_customers
 from oracles import blobs
 
-from corelet import Condenser, CoresetODM, CoresetSVC, GradientMatching, load
+from corelet import Condenser, CoresetClassifier, CoresetODM, CoresetSVC, GradientMatching, load
 from corelet.cli.cluster import LOOPBACK
 from corelet.rows import Dataset, LocalRows, from_arrays
 from corelet.rows.checkpoint import CheckpointedRows
@@ -258,3 +258,11 @@ def test_dask_refuses_a_missing_label_among_many_classes(client, dtype):
     table = dd.from_pandas(pd.DataFrame({"x": X[:100, 0], "y": labels}), npartitions=2)
     with pytest.raises(ValueError, match="y contains NaN"):
         CoresetSVC().fit(table[["x"]], table.y)
+
+
+def test_members_on_dask_workers_are_those_of_one_process(chunked, monkeypatch):
+    monkeypatch.setattr("corelet.policy.AUTO_ROWS", 2000)
+    remote, local = (
+        CoresetClassifier(effort="fast", random_state=0).fit(*rows) for rows in (chunked, (X, Y))
+    )
+    np.testing.assert_allclose(remote.predict_proba(X), local.predict_proba(X), atol=1e-6)

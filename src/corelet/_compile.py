@@ -71,7 +71,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 def compiled(function: F) -> F:
     """Compile a loop that Python calls."""
-    loop = numba.njit(function, nogil=True, **_OPTIONS)
+    loop = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     try:
         store = _Cache(function)
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
@@ -99,6 +99,53 @@ def _prefetch(context: Any, array: Any, offset: Any) -> Any:
 prefetch = intrinsic(_prefetch)
 
 
+def _add_rows(context: Any, out: Any, i: Any, factors: Any, source: Any, j: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        arrays = [target.make_array(out)(target, builder, arguments[at]) for at in (0, 3)]
+        width = builder.extract_value(arrays[0].shape, 1)
+        size = builder.udiv(width, width.type(LANES))
+
+        def row(array: Any, at: int) -> Any:
+            number = target.cast(builder, arguments[at], signature.args[at], numba.intp)
+            first = builder.gep(array.data, [builder.mul(number, width)])
+            return builder.bitcast(first, vector.as_pointer())
+
+        def repeated(factor: Any) -> Any:
+            one = builder.insert_element(vector(ir.Undefined), factor, cgutils.int32_t(0))
+            return builder.shuffle_vector(one, one, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+        to, of = row(arrays[0], 1), row(arrays[1], 4)
+        wide = list(map(repeated, cgutils.unpack_tuple(builder, arguments[2])))
+        with cgutils.for_range(builder, size) as loop:
+            place, term = builder.gep(to, [loop.index]), builder.gep(of, [loop.index])
+            total = builder.load(place, align=4)
+            for factor in wide:
+                product = builder.fmul(factor, builder.load(term, align=4), flags=["contract"])
+                total, term = (
+                    builder.fadd(total, product, flags=["contract"]),
+                    builder.gep(term, [size]),
+                )
+            builder.store(total, place, align=4)
+        return target.get_dummy_value()
+
+    matrix = numba.types.Array(numba.float32, 2, "C")
+    is_fit = out == source == matrix and factors.dtype == numba.float32
+    return (numba.types.none(out, i, factors, source, j), generate) if is_fit else None
+
+
+# ``add_rows(out, i, factors, source, j)`` is ``out[i] += factors @ source[j : j + len(factors)]``,
+# for a tuple of factors and float32 matrices whose width is a multiple of ``LANES``. On rows so
+# short, a plain loop's own checks would cost more than its sums.
+LANES = 16
+add_rows = intrinsic(_add_rows)
+
+
 def formula(function: F) -> F:
     """Mark a formula that stays plain Python and is also inlined into compiled loops."""
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def helper(function: F) -> F:
+    """Mark a loop that only compiled loops call. It compiles in half the time of one for Python."""
+    return cast(F, register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function))

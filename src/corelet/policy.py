@@ -3,6 +3,8 @@
 Constants that only size a buffer or pace one algorithm stay beside that algorithm.
 """
 
+from dataclasses import dataclass, replace
+
 # Which machine ----------------------------------------------------------------------------------
 
 # Up to this many rows n_core="auto" trains the exact machine, which is then as quick.
@@ -85,20 +87,26 @@ PART_GROUPS = 16
 
 # The automatic models ---------------------------------------------------------------------------
 
-# Choices are made on a sample this large, of which this share, and at most so many, are held out.
-AUTO_ROWS, AUTO_HELD_SHARE, AUTO_HELD_ROWS = 100_000, 0.12, 6000
-# Up to this many rows every choice is cross-validated, since one held-out part is too noisy.
+# Choices are made on a sample this large, in so many folds. Each fold trains one member.
+AUTO_ROWS, AUTO_FOLDS = 100_000, 5
+# A candidate that is not an ensemble is fitted on folds until so many rows have been scored.
+AUTO_SCORED_ROWS = 2500
+# Up to this many rows a table is put in a fixed order, and plain machines are tried on it.
 SMALL_TABLE_ROWS = 3000
 # A larger model must gain this many standard errors, and this share of the loss, to be taken.
-AUTO_DEVIATIONS, AUTO_LEAST_GAIN = 1.0, 0.003
-# Under a user's scorer, whose noise is unknown, it must gain this share of the score.
+AUTO_DEVIATIONS, AUTO_LEAST_GAIN = 0.5, 0.002
+# Cells take megabytes, so they must gain this share.
+CELLS_LEAST_GAIN = 0.005
+# Under a user's scorer, whose noise is unknown, a model must gain this share of the score.
 AUTO_LEAST_SCORE_GAIN = 0.001
-# A map is learned with so many points, this rank at most, and for so many steps or epochs.
-MAP_POINTS, MAP_RANK, MAP_STEPS, MAP_EPOCHS = 128, 48, 2000, 100
-# Under a size limit it may have more points and less rank, beside the archive's own bytes.
-MAX_MAP_POINTS, SMALL_MAP_RANK, MAP_OVERHEAD_BYTES = 768, 24, 1700
 # Ridge costs the cube of a cell's rows, and gains from neighbours more than a hinge does.
-RIDGE_CELL_ROWS, RIDGE_WIDENING, MAX_RIDGE_ROWS, RIDGE_TRIAL_CELLS = 600, 2.0, 3500, 8
+RIDGE_CELL_ROWS, RIDGE_WIDENING, MAX_RIDGE_ROWS, RIDGE_TRIAL_CELLS = 600, 2.0, 3500, 5
+# Cells of a member's places are judged on its own fold alone, which needs so many rows.
+LEAST_PLACED_ROWS = 800
+# Ranks are scaled by this power of their columns' shares of the trees' gain.
+RANKS_FOCUS = 0.15
+# The bytes of a model's arrays that its file spends on their names and headers.
+ARCHIVE_BYTES = 2200
 # Of a splitter's splits, an automatic model uses at most so many: each costs a fit.
 MOST_SPLITS = 10
 # A machine on patches takes about this many bytes for each picture that it learns from.
@@ -111,6 +119,104 @@ FAR_OFFSET = 1000
 LEAST_GAPS = 5
 # Past this many features an encoding for the automatic models gives sparse rows.
 SPARSE_FEATURES = 1000
+
+# Lookup models ----------------------------------------------------------------------------------
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The form of a lookup model, and the pace of its descent.
+
+    The defaults were tuned on splits of the training rows of the benchmark's tables.
+    """
+
+    # The dimensions of a place; rectified units; and whether each score has a unit of its own.
+    rank: int = 24
+    n_units: int = 7
+    is_additive: bool = True
+    # Core points: so many, or so many for each class up to the most.
+    n_points: int = 64
+    points_per_class: int = 8
+    most_points: int = 512
+    # The kernel's tail, and its width as a share of the first places' spread.
+    tail: int = 2
+    width: float = 1.0
+    # A number's fine and coarse knots. With none, numbers only multiply a vector.
+    n_knots: int = 64
+    n_coarse_knots: int = 10
+    # A column's first scale, and its rates, follow this power of its share of the trees' gain.
+    focus: float = 0.5
+    batch: int = 128
+    # Times the usual ``400 + 12 * sqrt(rows)`` steps.
+    length: float = 1.3
+    # Descent stops at so many times the steps that gave the least held-out loss, and 40 more.
+    patience: float = 1.5
+    direction_rate: float = 0.06
+    curve_rate: float = 0.03
+    coarse_rate: float = 0.005
+    fine_rate: float = 0.002
+    level_rate: float = 0.02
+    offset_rate: float = 0.03
+    coef_rate: float = 0.4
+    # The units' rates, beside those of places and of coefficients.
+    additive_rate: float = 4.0
+    unit_rate: float = 2.0
+    head_rate: float = 0.03
+    # A knot's steps follow this power of how seldom it is looked up.
+    evenness: float = 0.5
+    # Noise on plain features, in their deviations.
+    noise: float = 0.0
+    n_members: int = AUTO_FOLDS
+
+
+GENERAL = Recipe()
+# A number's table is one rising curve times one direction. On simulations and on handwriting this
+# halves the general recipe's loss.
+SMOOTH = replace(
+    GENERAL,
+    rank=32,
+    n_units=0,
+    is_additive=False,
+    n_points=128,
+    points_per_class=12,
+    tail=4,
+    width=0.7,
+    n_knots=24,
+    focus=0.25,
+    batch=256,
+    length=1.0,
+    patience=2.0,
+    direction_rate=0.03,
+    coarse_rate=0.0,
+    fine_rate=0.0,
+    level_rate=0.005,
+    offset_rate=0.08,
+    coef_rate=1.0,
+)
+# For pixels and the like: many columns that all matter a little.
+WIDE_ROWS = replace(SMOOTH, n_knots=0, focus=0.0, noise=0.5, length=1.0)
+# From so many rows on, the general recipe has so many more units, knots, and rows in a batch.
+LARGER = {30_000: (32, 64, 256), 300_000: (96, 128, 256)}
+# Where the smooth recipe leads by this share of the loss, it gains from more points and steps.
+SMOOTH_LEAD, SMOOTH_GROWTH = 0.1, 1.6
+# Knots are placed on so many rows, and descent is stopped by so many.
+KNOT_ROWS, STOPPING_ROWS = 50_000, 5000
+# A level of fewer rows shares a vector with the other rare ones.
+LEAST_LEVEL_ROWS = 2
+# A category of more levels also gives their mean targets, shrunk as if by so many typical rows.
+MEAN_LEVELS, MEAN_PRIOR = 12, 5
+# Up to so many scores, each has a unit of its own.
+ADDITIVE_HEADS = 8
+# Screening grows so many trees, on each of two parts of so many rows.
+SCREENING_TREES, SCREENING_ROWS = 15, 4000
+# A column with less than this share of the trees' gain is dropped.
+LEAST_COLUMN_GAIN = 0.0002
+# A column's gain is that on the rows that chose its splits, plus that on other rows, plus this
+# share of the first. Past so many columns that gain nothing on other rows, only those rows count.
+FITTED_GAIN_WEIGHT, DOUBTFUL_COLUMNS = 0.3, 30
+# Rows are wide, like pixels, if the gain is spread as if evenly over this many of their numbers.
+WIDE_SPREAD = 25
+
 
 # Warnings ---------------------------------------------------------------------------------------
 

@@ -1,19 +1,25 @@
 """What a candidate is, and what it is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 
+from corelet import policy
 from corelet._types import Array
 from corelet.automatic.contest import Contest, Entry
 from corelet.kernels import Basis
+from corelet.lookup.columns import Columns, study_columns
+from corelet.lookup.member import Lesson
+from corelet.lookup.screening import column_gains
 from corelet.model import Machine
 from corelet.model.maps import Map
 from corelet.model.schema import machine_bytes
-from corelet.rows import Block, Dataset, block_slices, parallel_map, split
+from corelet.policy import Recipe
+from corelet.problem.tasks import Regression
+from corelet.rows import Block, Dataset, block_slices, parallel_map, seeds, split
 from corelet.tables.encoding import Layout
 from corelet.training.settings import Settings
 from corelet.validation import Fold
@@ -30,25 +36,91 @@ class Search:
     contest: Contest
     settings: Settings
     budget: float
+    # Whether to try more than the first ensemble.
+    is_best: bool
 
     @property
     def may_be_large(self) -> bool:
         """Whether the budget allows about a number for every value in the rows."""
-        return bool(self.budget > 2 * self.rows.X.size)
+        return self.is_best and bool(self.budget > 2 * self.rows.X.size)
+
+    @cached_property
+    def _studied(self) -> Columns:
+        return study_columns(self.rows.X, self.layout, policy.GENERAL.n_knots)
+
+    @cached_property
+    def gains(self) -> Array:
+        """Each column's share of what small trees gain from it; 0 for one that does not help."""
+        task, validation, seed = self.contest.task, self.settings.validation, self.settings.seed
+        rows = self.rows.thin(
+            2.5 * policy.SCREENING_ROWS / len(self.rows), seeds.stream(seed, "screened rows")
+        )
+        folds = validation.folds(rows, 2, seeds.stream(seed, "screening"))
+        lesson = Lesson.of(rows, self._studied, task, validation)
+        return column_gains(self._studied, lesson, not isinstance(task, Regression), folds, seed)
+
+    @property
+    def has_many_numbers(self) -> bool:
+        """Whether the rows may be pixels, an embedding or the like."""
+        return len(self._studied.numbers) >= policy.WIDE
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether those many numbers all matter a little, so that none should be dropped."""
+        return self.has_many_numbers and bool(self.gains @ self.gains < 1 / policy.WIDE_SPREAD)
+
+    def columns(self, recipe: Recipe) -> Columns:
+        """The tables of the columns that help, with the recipe's knots and scaled as it says."""
+        columns = self._studied
+        if recipe.n_knots != policy.GENERAL.n_knots:
+            columns = study_columns(self.rows.X, self.layout, recipe.n_knots)
+        relevance = (self.gains + 1e-4) ** recipe.focus * (self.gains > 0 if recipe.focus else 1)
+        return columns.screened(relevance / (relevance.max() or 1))
+
+    @property
+    def trains_on_all(self) -> bool:
+        """Whether each fold trains on all rows but its own. By time, it does not."""
+        n_trained = np.bincount(
+            np.concatenate([fold.train for fold in self.folds]), minlength=len(self.rows)
+        )
+        return bool(n_trained.min() >= max(len(self.folds) - 1, 1))
+
+    def first_folds(self, least: int = 1) -> list[Fold]:
+        """As many folds as hold enough rows to judge by."""
+        n_scored = np.cumsum([len(fold.held) for fold in self.folds])
+        return self.folds[: max(int(np.searchsorted(n_scored, policy.AUTO_SCORED_ROWS)) + 1, least)]
+
+    def gain(self, earlier: list[Entry], which: Array, scores: Array) -> float:
+        """The share by which scores of some held-out rows would improve on the earlier entries."""
+        is_scored = which < min(len(entry.scores) for entry in earlier)
+        if not is_scored.any():
+            return 0.0
+        contest = replace(self.contest, held=self.contest.held[which[is_scored]])
+        own = [replace(entry, scores=entry.scores[which[is_scored]]) for entry in earlier]
+        before = contest.score(contest.blend(*own))
+        after = contest.score(contest.blend(*own, replace(own[0], scores=scores[is_scored])))
+        return (after - before) / max(abs(before), 1e-12)
 
     def scores(self, machines: list[Machine]) -> Array:
-        """Each fold's held-out rows as its own machine scores them."""
+        """The first folds' held-out rows as each one's own machine scores them."""
         jobs = [
             (machine, fold.held[part])
-            for machine, fold in zip(machines, self.folds, strict=True)
+            for machine, fold in zip(machines, self.folds, strict=False)
             for part in block_slices(len(fold.held))
         ]
         return np.vstack(parallel_map(lambda job: job[0].scores(self.rows.X[job[1]], Basis), jobs))
 
-    def cross_validate(self, name: str, fit: Callable[[Dataset], Machine]) -> Entry:
-        """The entry of what ``fit`` makes of each fold's rows."""
+    def cross_validate(
+        self, name: str, fit: Callable[[Dataset, Settings], Machine], most_folds: int | None = None
+    ) -> Entry:
+        """The entry of what ``fit`` makes of the first folds' rows."""
         strata = np.arange(self.contest.task.n_strata)
-        machines = [fit(Dataset.scan(split(self.rows[fold.train]), strata)) for fold in self.folds]
+
+        def fitted(fold: Fold) -> Machine:
+            return fit(Dataset.scan(split(self.rows[fold.train]), strata), self.settings)
+
+        folds = self.first_folds()[:most_folds]
+        machines = parallel_map(fitted, folds) if len(folds) > 2 else list(map(fitted, folds))
         n_bytes = machine_bytes(machines[0]) * len(self.rows) / len(self.folds[0].train)
         return Entry(name, machines[0], self.scores(machines), n_bytes, fit, needs_refit=True)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from corelet._types import Array
 from corelet.automatic.candidate import Search, mapped_data, mapped_rows
 from corelet.automatic.contest import Entry
 from corelet.kernels import Basis, Kernel, nearest_point
-from corelet.maps.curves import standard_map
-from corelet.model import Cells, Mapped
-from corelet.model.maps import CurvedMap
+from corelet.lookup.columns import Columns
+from corelet.model import Cells, Lookup, Mapped
+from corelet.model.maps import CurvedMap, Map
 from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, parallel_map, split
 from corelet.solvers.ridge import solve_ridge
@@ -37,47 +38,78 @@ class RidgeCells:
     """With the map and settings that a trial of a few cells prefers, if that shows a gain."""
 
     def enter(self, search: Search, earlier: list[Entry]) -> list[Entry]:
-        contest, settings = search.contest, search.settings
-        learned = [entry for entry in earlier if "map" in entry.name]
-        if not (search.may_be_large and learned):
+        ensembles = {
+            entry.name: entry.machine for entry in earlier if isinstance(entry.machine, Lookup)
+        }
+        if not (search.may_be_large and ensembles):
             return []
         rows, held = (search.rows[part] for part in search.folds[0])
-        maps = {"ranks": standard_map(rows.X, 24)} if rows.X.shape[1] < policy.WIDE else {}
-        # With several folds, a map that was learned on one has seen the others' held-out rows.
-        if len(search.folds) == 1:
-            machine = max(learned, key=lambda each: contest.score(contest.blend(each))).machine
-            assert isinstance(machine, Mapped) and isinstance(machine.map, CurvedMap)
-            maps["the learned map"] = machine.map
+        columns = search.columns(replace(policy.GENERAL, focus=policy.RANKS_FOCUS))
+        width = (
+            len(columns.numbers)
+            + len(columns.plain)
+            + sum(len(c.features) for c in columns.categories)
+        )
+        maps: dict[str, Map] = {"ranks": _ranks(columns)} if 0 < width < policy.WIDE else {}
+        # The first member has not seen the first fold's rows, but it has seen the others'.
+        if len(held) >= policy.LEAST_PLACED_ROWS:
+            maps |= {f"the places of {name}": own.places_of(0) for name, own in ensembles.items()}
         trials = {
-            name: Trial(mapped_rows(m, rows), mapped_rows(m, held), settings)
+            name: Trial(mapped_rows(m, rows), mapped_rows(m, held), search.settings)
             for name, m in maps.items()
         }
-        best = contest.choose(earlier, search.budget)
 
         def gain(trial: Trial, ridge: Ridge) -> float:
-            """What the cells add to the best so far, on the rows that the trial scores."""
-            if not len(trial.rows):
-                return 0.0
-            own = replace(contest, held=best.held[trial.rows])
-            so_far = replace(best.members[0], scores=own.held.scores)
-            before = own.score(own.blend(so_far))
-            after = own.score(own.blend(so_far, replace(so_far, scores=trial.scores(ridge))))
-            return (after - before) / max(abs(before), 1e-12)
+            return search.gain(earlier, trial.rows, trial.scores(ridge))
 
         gains = {name: gain(trial, trial.first()) for name, trial in trials.items()}
-        least = policy.AUTO_LEAST_GAIN if contest.measure is None else policy.AUTO_LEAST_SCORE_GAIN
+        least = (
+            policy.CELLS_LEAST_GAIN if search.contest.measure is None else search.contest.least_gain
+        )
         if max(gains.values(), default=0) < least:
             return []
         name = max(gains, key=gains.__getitem__)
         trial, ridge, most = trials[name], trials[name].first(), gains[name]
-        for setting in ("penalty", "width", "smoothness"):
+        for setting in ("penalty", "width", "smoothness")[: 3 if most > 3 * least else 1]:
             for other in trial.neighbours(ridge, setting):
                 if (found := gain(trial, other)) > most:
                     ridge, most = other, found
+                    break
         kernel = "Laplace" if ridge.kernel.nu == 0.5 else "Matérn 3/2"
         title = f"{kernel}, gamma = {ridge.kernel.gamma:.3g}, penalty = {ridge.penalty:g}"
-        fit = partial(_fit, settings=settings, mapping=maps[name], ridge=ridge)
-        return [search.cross_validate(f"ridge in cells of {name}: {title}", fit)]
+        fit = partial(_fit, mapping=maps[name], ridge=ridge)
+        entry = search.cross_validate(
+            f"ridge in cells of {name}: {title}", fit, None if name == "ranks" else 1
+        )
+        return (
+            [entry]
+            if search.gain(earlier, np.arange(len(entry.scores)), entry.scores) >= least
+            else []
+        )
+
+
+def _ranks(columns: Columns) -> CurvedMap:
+    """Each number by its first curve, and every column scaled a little by its relevance."""
+    numbers, scale = columns.numbers, columns.relevance
+    features = [[plain.feature] for plain in columns.plain] + [
+        c.features for c in columns.categories
+    ]
+    scales: list[Any] = [[scale[p.column] / p.scale / 2] for p in columns.plain]
+    scales += [np.full(len(c.features), scale[c.column]) for c in columns.categories]
+    linear = np.diag(np.concatenate([*scales, [scale[number.column] for number in numbers]]))
+    curves = [
+        np.concatenate([[], *(getattr(n, part) for n in numbers)]) for part in ("knots", "curve")
+    ]
+    where = np.concatenate([[], *features]).astype(int), np.array([n.feature for n in numbers], int)
+    fields: list[Any] = [
+        columns.width,
+        *where,
+        columns.starts[1 : len(numbers) + 1],
+        *curves,
+        linear,
+        columns.centre,
+    ]
+    return CurvedMap(*fields)
 
 
 def _fit_cell(rows: Block, number: int, ridge: Ridge, task: Task, weight_unit: float) -> Part:
@@ -88,17 +120,17 @@ def _fit_cell(rows: Block, number: int, ridge: Ridge, task: Task, weight_unit: f
         return Part(X[:1], np.column_stack([0 * targets[0], targets[0]]), rows.index[:1], 0.0, True)
     coef = np.zeros((len(varies), len(rows) + 1), np.float32)
     coef[:, -1] = targets[0]
-    gram = Basis(ridge.kernel, X, np.float64).gram()
+    gram = Basis(ridge.kernel, X, np.float32).own_gram()
     coef[varies] = solve_ridge(gram, targets[:, varies], rows.weight / weight_unit, ridge.penalty)
     return Part(X, coef, rows.index, 0.0, True)
 
 
 def _partition(data: Dataset, settings: Settings) -> Partition:
-    rows = data.n_rows if data.n_rows <= policy.EXACT_ROWS else policy.RIDGE_CELL_ROWS
+    rows = data.n_rows if data.n_rows <= 3 * policy.RIDGE_CELL_ROWS else policy.RIDGE_CELL_ROWS
     return partition(data, settings, rows, policy.RIDGE_WIDENING)
 
 
-def _fit(data: Dataset, settings: Settings, mapping: CurvedMap, ridge: Ridge) -> Mapped:
+def _fit(data: Dataset, settings: Settings, mapping: Map, ridge: Ridge) -> Mapped:
     data = mapped_data(mapping, data, settings.memory)
     return Mapped(mapping, fit_ridge_cells(data, settings, ridge))
 
@@ -135,7 +167,7 @@ class Trial:
 
         def score(at: int) -> Array:
             part = _fit_cell(self._cells[at], at, ridge, self._task, self._unit)
-            basis = Basis(ridge.kernel, part.points, np.float64)
+            basis = Basis(ridge.kernel, part.points, np.float32)
             return np.asarray(basis.combine(self._held[at].X, part.coef[:, :-1]) + part.coef[:, -1])
 
         return np.vstack(parallel_map(score, range(len(self._cells))))

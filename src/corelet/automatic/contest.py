@@ -1,6 +1,6 @@
 """Choose among fitted candidates by their out-of-fold scores, and blend those that add up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,21 +12,22 @@ from corelet.model import Machine
 from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Supervised
 from corelet.rows import Dataset
+from corelet.training.settings import Settings
 from corelet.validation import Measure, Scored
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A machine with its out-of-fold scores. ``refit`` makes it anew, of other rows.
+    """A machine with its out-of-fold scores, of all folds or of the first few.
 
-    It ``needs_refit`` if the machine at hand is only one fold's.
+    ``refit`` makes it anew of other rows, which it needs if the machine at hand missed many.
     """
 
     name: str
     machine: Machine
     scores: Array
     n_bytes: float
-    refit: Callable[[Dataset], Machine]
+    refit: Callable[[Dataset, Settings], Machine]
     needs_refit: bool = False
 
 
@@ -54,9 +55,18 @@ class Contest:
     task: Supervised
     measure: Measure | None
 
+    @property
+    def least_gain(self) -> float:
+        """The share of the score that a larger model must gain."""
+        return policy.AUTO_LEAST_GAIN if self.measure is None else policy.AUTO_LEAST_SCORE_GAIN
+
+    def among(self, entries: Sequence[Entry]) -> "Contest":
+        """On the rows that all of them have scored."""
+        return replace(self, held=self.held[np.arange(min(len(entry.scores) for entry in entries))])
+
     def blend(self, *members: Entry) -> Blend:
         """The sum of least loss. Its weights calibrate the scores too."""
-        scores = np.array([each.scores for each in members])
+        scores = np.array([each.scores[: len(self.held)] for each in members])
         share = self.held.weight / self.held.weight.sum()
         n_offsets = int(self.task.n_heads == 1)
 
@@ -102,6 +112,12 @@ class Contest:
 
     def choose(self, entries: list[Entry], budget: float) -> Blend:
         """The smallest entry that is level with the best, and any that then add to it."""
+        members = self.among(entries)._choose(entries, budget)  # noqa: SLF001
+        return self.among(members).blend(*members)
+
+    def _choose(self, entries: list[Entry], budget: float) -> Sequence[Entry]:
+        if len(entries) == 1:
+            return entries
         singles = sorted(map(self.blend, entries), key=lambda blend: blend.n_bytes)
         singles = [blend for blend in singles if blend.n_bytes <= budget] or singles[:1]
         best = max(singles, key=self.score)
@@ -115,4 +131,4 @@ class Contest:
             if rest := [other for other in chosen.members if other is not member]:
                 smaller = self.blend(*rest)
                 chosen = chosen if self.is_better(chosen, smaller) else smaller
-        return chosen
+        return chosen.members

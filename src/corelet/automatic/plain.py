@@ -27,7 +27,7 @@ class LinearModel:
         coef = np.eye(len(points), len(points) + 1)
         machine = Expansion(Kernel("linear"), points, coef, "float64")
         scores = search.scores([machine] * len(search.folds))
-        return [Entry("linear model", machine, scores, 0, lambda data: machine)]
+        return [Entry("linear model", machine, scores, 0, lambda data, settings: machine)]
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,13 @@ class PlainMachine:
     suits_large: bool
 
     def enter(self, search: Search, earlier: list[Entry]) -> list[Entry]:
-        n_rows, width = search.rows.X.shape
-        is_small = n_rows <= policy.SMALL_TABLE_ROWS
+        is_small = len(search.rows) <= policy.SMALL_TABLE_ROWS
         suits = isinstance(search.front, Patches) or (
-            search.may_be_large and search.front is None and (is_small or width >= policy.WIDE)
+            search.may_be_large and search.front is None and (is_small or search.has_many_numbers)
         )
         if not (suits and (is_small or self.suits_large)):
             return []
-        fit = partial(_fit, settings=search.settings, C=self.C)
+        fit = partial(_fit, C=self.C)
         return [search.cross_validate(f"plain RBF machine, C = {self.C:g}", fit)]
 
 

@@ -10,7 +10,7 @@ from corelet import policy
 from corelet.automatic.candidate import Candidate, Search, mapped_rows
 from corelet.automatic.cells import RidgeCells
 from corelet.automatic.contest import Blend, Contest, Entry
-from corelet.automatic.maps import LearnedMaps
+from corelet.automatic.ensembles import Ensemble
 from corelet.automatic.plain import LinearModel, PlainMachine
 from corelet.maps.patches import learn_patches
 from corelet.maps.projection import learn_projection
@@ -27,7 +27,8 @@ from corelet.validation.repeats import has_near_copies, in_fixed_order
 # They enter in this order, and each sees the entries before it.
 CANDIDATES: list[Candidate] = [
     LinearModel(),
-    LearnedMaps(),
+    Ensemble(is_further=False),
+    Ensemble(is_further=True),
     PlainMachine(C=1, suits_large=False),
     PlainMachine(C=10, suits_large=True),
     RidgeCells(),
@@ -42,6 +43,7 @@ class Request:
     measure: Measure | None
     layout: Layout
     image_shape: tuple[int, ...] | None
+    is_best: bool
     budget: float = np.inf
 
 
@@ -51,11 +53,13 @@ class Front:
 
     map: Map | None = None
     seen: Block | None = None
+    # A table's categories may stay sparse, since each is looked up by its level.
+    makes_dense: bool = True
 
     def apply(self, block: Block) -> Block:
-        """The dense rows behind it."""
+        """The rows behind it."""
         if self.map is None:
-            return block.with_rows(dense(block.X))
+            return block.with_rows(dense(block.X)) if self.makes_dense else block
         block = mapped_rows(self.map, block)
         if self.seen is not None:  # It is far too sure of the rows that it learned from.
             _, here, there = np.intersect1d(block.index, self.seen.index, return_indices=True)
@@ -73,11 +77,14 @@ class Choice:
     history: dict[str, list[Any]]
     has_near_copies: bool
 
-    def refitted(self, data: Dataset, memory: float) -> Machine:
+    def refitted(self, data: Dataset, settings: Settings) -> Machine:
         """The same blend of these rows, with no new search."""
-        rows = data.rows.derive(self.front.apply, keep=data.n_bytes < memory / 4)
-        data = Dataset.scan(rows, data.strata)
-        return _blended(self.front, self.blend, [m.refit(data) for m in self.blend.members])
+        if self.front.map is not None or (data.is_sparse and self.front.makes_dense):
+            rows = data.rows.derive(self.front.apply, keep=data.n_bytes < settings.memory / 4)
+            data = Dataset.scan(rows, data.strata)
+        return _blended(
+            self.front, self.blend, [m.refit(data, settings) for m in self.blend.members]
+        )
 
 
 def choose(data: Dataset, settings: Settings, request: Request) -> Choice:
@@ -85,9 +92,11 @@ def choose(data: Dataset, settings: Settings, request: Request) -> Choice:
     pilot = data.sample(policy.AUTO_ROWS, settings.memory / 8, seeds.stream(settings.seed, "pilot"))
     choice = pilot.rows.apply(partial(_choose, settings=portable(data, settings), request=request))
     # Only a machine whose size does not grow with the rows can keep a size limit.
-    if pilot is data or request.budget < np.inf:
+    if pilot is data or (
+        request.budget < np.inf and count_points(choice.machine) > 2 * policy.GENERAL.most_points
+    ):
         return choice
-    return replace(choice, machine=choice.refitted(data, settings.memory))
+    return replace(choice, machine=choice.refitted(data, settings))
 
 
 def _choose(rows: Block, settings: Settings, request: Request) -> Choice:
@@ -99,17 +108,21 @@ def _choose(rows: Block, settings: Settings, request: Request) -> Choice:
     folds = _folds(rows, settings.validation, settings.seed)
     held = Scored.join(Scored.of(rows[fold.held], np.empty(len(fold.held))) for fold in folds)
     contest = Contest(held, request.task, request.measure)
-    search = Search(rows, request.layout, front.map, folds, contest, settings, request.budget)
+    search = Search(
+        rows, request.layout, front.map, folds, contest, settings, request.budget, request.is_best
+    )
     entries: list[Entry] = []
     for candidate in CANDIDATES:
         entries += candidate.enter(search, entries)
     blend = contest.choose(entries, request.budget)
     data = Dataset.scan(split(rows), np.arange(request.task.n_strata))
-    machines = [m.refit(data) if m.needs_refit else m.machine for m in blend.members]
+    machines = [m.refit(data, settings) if m.needs_refit else m.machine for m in blend.members]
     if front.seen is not None:
         front = replace(front, seen=replace(front.seen, index=positions))
-    is_fooled = given.validation.is_random and has_near_copies(rows.X, folds[0])
-    history = _history(entries, blend, contest)
+    is_fooled = given.validation.is_random and has_near_copies(
+        rows.X[:, request.layout.roles == "number"], folds[0]
+    )
+    history = _history(entries, blend, contest.among(entries))
     return Choice(_blended(front, blend, machines), front, blend, history, is_fooled)
 
 
@@ -122,6 +135,8 @@ def _narrow(rows: Block, settings: Settings, request: Request) -> tuple[Front, B
         rows, n_bytes = front.apply(rows), patches.axes.nbytes
     elif isinstance(rows.X, np.ndarray) or rows.X.shape[1] <= policy.SPARSE_FEATURES:
         return Front(), Front().apply(rows), request
+    elif "text" not in (roles := request.layout.roles) and "category" in roles:
+        return Front(makes_dense=False), rows, request
     else:
         settings.progress("Fitting a linear model", 0, None)
         projection, X = learn_projection(
@@ -129,17 +144,21 @@ def _narrow(rows: Block, settings: Settings, request: Request) -> tuple[Front, B
         )
         front = Front(projection, rows := rows.with_rows(X))
         n_bytes = 2 * projection.linear.size + 3 * len(projection.used)
-    layout = Layout.of_numbers(rows.X.shape[1])
-    return front, rows, replace(request, layout=layout, budget=request.budget - n_bytes)
+    return (
+        front,
+        rows,
+        replace(
+            request, layout=Layout.of_numbers(rows.X.shape[1]), budget=request.budget - n_bytes
+        ),
+    )
 
 
 def _folds(rows: Block, validation: Validation, seed: int) -> list[Fold]:
-    """One held-out part; or for a small table, every row held out once."""
-    is_small = len(rows) <= policy.SMALL_TABLE_ROWS
-    count = round(max(1 / policy.AUTO_HELD_SHARE, len(rows) / policy.AUTO_HELD_ROWS))
-    folds = validation.folds(rows, 4 if is_small else count, seeds.stream(seed, "folds"))
     everything = np.arange(len(rows))  # One row of each class is its own judge.
-    return folds[: None if is_small else 1] or [Fold(everything, everything)]
+    folds = validation.folds(
+        rows, validation.n_folds or policy.AUTO_FOLDS, seeds.stream(seed, "folds")
+    )
+    return folds or [Fold(everything, everything)]
 
 
 def _blended(front: Front, blend: Blend, machines: list[Machine]) -> Machine:
@@ -149,7 +168,7 @@ def _blended(front: Front, blend: Blend, machines: list[Machine]) -> Machine:
 
 def _history(entries: list[Entry], chosen: Blend, contest: Contest) -> dict[str, list[Any]]:
     weights = dict(zip((m.name for m in chosen.members), chosen.weights.tolist(), strict=True))
-    singles = [contest.blend(entry) for entry in entries]
+    singles = [contest.blend(entry) for entry in entries] if len(entries) > 1 else [chosen]
     errors = [contest.task.errors(blend.held.scores, blend.held.y)[0] for blend in singles]
     return {
         "candidate": [entry.name for entry in entries],

@@ -1,5 +1,6 @@
 """The commands, and the flags that each takes."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
@@ -76,6 +77,7 @@ def train(
         workspace,
         speaker,
     ):
+        model = replace(model, auto=model.auto or model.effort is not None)
         task = fit.task_for(model)
         # Flags are checked before the file is read. Those that leave the task open suit classes.
         fit.estimator_for(model, task or "classification", fitting.seed)
@@ -95,9 +97,7 @@ def train(
         )
         summary, page = train(workspace, split, estimator, output, extras)
         if not model.auto and summary["task"] != "one-class":
-            console.note(
-                "--auto learns a map of the columns and tunes itself, and is often more accurate."
-            )
+            console.note("--auto tunes itself, and is often more accurate.")
         fit.finish(speaker, summary, page, judging.report)
 
 

@@ -28,6 +28,7 @@ _Kernel = Literal["rbf", "matern", "poly", "linear"]
 _Solver = Literal["auto", "csvrg"]
 _Learner = Literal["svc", "logistic", "knn", "mlp", "forest", "boosting", "ridge", "svr"]
 _CondensingTask = Literal["classification", "regression", "unlabelled"]
+_Effort = Literal["best", "fast"]
 _Method = Literal["auto", "matching"]
 
 
@@ -130,10 +131,13 @@ class Model:
     """The estimator's parameters."""
 
     auto: Annotated[
-        bool, _option(None, "Learn a map of the columns, and choose every setting.", "--auto")
+        bool, _option(None, "Learn a table for each column, and choose every setting.", "--auto")
     ] = False
     max_size: Annotated[
         str | None, _option(None, "With --auto: the largest file, such as 32kB.")
+    ] = None
+    effort: Annotated[
+        _Effort | None, _option(None, "'fast' fits one ensemble, and 'best' more. Implies --auto.")
     ] = None
     task: Annotated[
         _Task | None, _option(None, "Default: regression if the label is plainly a quantity.")

@@ -57,7 +57,7 @@ def inspect(path: Path, as_json: bool) -> None:
         "kept_rows": len(estimator.kept_rows_.y) if hasattr(estimator, "kept_rows_") else 0,
         **_class_facts(model),
     }
-    shown = ("loss", "C", "epsilon", "theta", "mu", "solver", "max_size", "scoring")
+    shown = ("loss", "C", "epsilon", "theta", "mu", "solver", "max_size", "scoring", "effort")
     settings = [f"{k} = {v}" for k, v in facts["params"].items() if k in shown and v is not None]
     lines = [
         ("File", f"{format_size(facts['bytes'])}, format version {facts['format_version']}"),

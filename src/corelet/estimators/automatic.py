@@ -50,6 +50,7 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "scoring": SCORING,
     "image_shape": [tuple, list, None],
     "device": [str, None],
+    "effort": [StrOptions({"best", "fast"})],
     "cv": [StrOptions({"time"}), *CV],
 }
 # A model that is still too large is fitted again in this share of the budget.
@@ -107,7 +108,11 @@ class Automatic(Updatable):
             raw.describe_input(self)
         source = expected or data.source_format or InputFormat.unchanged(self)
         shape = raw.picture_shape(self.image_shape, source)
-        return data, Request(task, measure, source.encoding.layout, shape), source
+        return (
+            data,
+            Request(task, measure, source.encoding.layout, shape, self.effort == "best"),
+            source,
+        )
 
     def _settings(self, task: Supervised, validation: Validation, progress: Progress) -> Settings:
         if self.device not in (None, "cpu"):
@@ -151,14 +156,14 @@ class Automatic(Updatable):
                     f"takes {limit + excess:,} bytes. Raise it, or drop columns of text or of many "
                     "categories."
                 )
-            is_worth_trying = budget > 2 * policy.MAP_OVERHEAD_BYTES
+            is_worth_trying = budget > 2 * policy.ARCHIVE_BYTES
             budget = min(_SHRINKING * budget, budget - excess) if is_worth_trying else 0
 
     def _refit(self, choice: Choice, settings: Settings, source: InputFormat, X: Dataset) -> None:
         """Under a size limit, a refit that turns out too large is not taken."""
         with fitting(self):
             before, data = (self.model_, self.n_rows_), self._as_prepared(X)
-            self.model_ = self._model(choice.refitted(data, settings.memory), choice.blend.held)
+            self.model_ = self._model(choice.refitted(data, settings), choice.blend.held)
             self.n_rows_ = data.n_rows
             if self._excess(source) > 0:
                 self.model_, self.n_rows_ = before
@@ -227,8 +232,8 @@ def _warn_of_a_guess(held: Scored, task: Supervised) -> None:
 class CoresetClassifier(Classifier, Automatic):
     """A classifier of raw tables, text and pictures, with nothing to tune.
 
-    It learns a curve for each column and a linear map together with a few core points, and adds
-    more points only where held-out rows say that they pay.
+    Each column looks up a vector, the vectors add up to a place, and a few core points there give
+    the answer. Five such models are averaged, and more is added only where held-out rows gain.
 
     Parameters
     ----------
@@ -247,6 +252,9 @@ class CoresetClassifier(Classifier, Automatic):
     cv : "time", int or splitter, default=None
         How rows are held out for every choice that the fit makes. By default at random, or by the
         ``groups`` given to ``fit``. With "time" the rows are in time order, and later ones judge.
+    effort : {"best", "fast"}, default="best"
+        "fast" is one ensemble of lookup models. "best" also tries a smoother one, plain kernel
+        machines and cells of stored rows, and blends those that held-out rows favour.
 
     Attributes
     ----------
@@ -292,6 +300,7 @@ class CoresetClassifier(Classifier, Automatic):
         n_jobs: int | None = None,
         verbose: int = 0,
         cv: Any = None,
+        effort: str = "best",
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -304,6 +313,7 @@ class CoresetClassifier(Classifier, Automatic):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.cv = cv
+        self.effort = effort
 
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
         data = arrays.training_data(self, X, y, weight)
@@ -353,6 +363,7 @@ class CoresetRegressor(Regressor, Automatic):
         n_jobs: int | None = None,
         verbose: int = 0,
         cv: Any = None,
+        effort: str = "best",
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -363,6 +374,7 @@ class CoresetRegressor(Regressor, Automatic):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.cv = cv
+        self.effort = effort
 
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
         data = arrays.numeric_data(self, X, y, weight)

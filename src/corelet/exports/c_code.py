@@ -59,12 +59,17 @@ class Variable:
     def __str__(self) -> str:
         return self.name
 
+    def steps_for(self, result: "Variable") -> list[str]:
+        """The steps up to a result. A formula may go on to a slope that is not wanted."""
+        return self.steps[: int(result.name[1:])]
+
     def then(self, expression: str) -> "Variable":
         self.steps.append(f"const real v{len(self.steps) + 1} = {expression};")
         return Variable(self.steps)
 
     __add__ = __radd__ = _operation("{} + {}")
     __mul__ = __rmul__ = _operation("{} * {}")
+    __rtruediv__ = _operation("{1} / {0}")
     __neg__, __pow__ = _operation("-{}"), _operation("MATH(pow)({}, {})")
     exp, sqrt = _operation("MATH(exp)({})"), _operation("MATH(sqrt)({})")
 

@@ -67,6 +67,9 @@ class Value:
     __matmul__, __neg__ = _operator("MatMul"), _operator("Neg")
     exp, sqrt = _operator("Exp"), _operator("Sqrt")
 
+    def __rtruediv__(self, other: float) -> "Value":
+        return self.graph.apply("Div", other, self)
+
     def clamp(self, min: float) -> "Value":
         return self.graph.apply("Max", self, min)
 

@@ -13,10 +13,11 @@ from corelet.exports.operations import Operation
 from corelet.exports.operations.kernels import ChooseCell, KernelSum
 from corelet.exports.operations.pictures import Convolve
 from corelet.exports.operations.reading import OneHot, Read
-from corelet.exports.operations.vectors import Add, Least, LookUp, Multiply
-from corelet.model import Cells, Expansion, Mapped, Pairs, Sum
+from corelet.exports.operations.vectors import Add, Floor, Least, LookUp, Multiply
+from corelet.model import Cells, Expansion, Lookup, Mapped, Pairs, Sum
 from corelet.model.maps import CurvedMap, Patches, Projection
 from corelet.model.outputs import Output
+from corelet.model.tables import Tables
 from corelet.rows import dense
 from corelet.tables.columns import Category, Number
 from corelet.tables.encoding import Encoding, MatrixEncoding
@@ -171,6 +172,28 @@ def _projection(program: Program, mapping: Projection, x: int) -> int:
     return program.add(Add((1.0,) * len(parts), tuple(parts), offset), *steps)
 
 
+def _tables(program: Program, tables: Tables, x: int) -> int:
+    parts = [
+        (LookUp(tables.columns, tables.ends, tables.knots, tables.vectors, True), tables.columns)
+    ]
+    parts += [(Multiply(tables.plain, tables.linear), tables.plain)]  # type: ignore[list-item]
+    terms = [program.add(part, x) for part, inputs in parts if len(inputs)]
+    zero = Multiply(np.zeros(1, int), np.zeros((1, len(tables.origin))))  # No column matters.
+    return program.sum(terms or [program.add(zero, x)], 1, tables.origin)
+
+
+def _lookup(program: Program, model: Lookup, x: int) -> int:
+    sums, terms, rank = program.lower(model.tables, x), [], model.places.shape[2]
+    for at, lanes in enumerate(np.split(np.arange(program.width(sums)), len(model.places))):
+        place = program.add(Floor(lanes[:rank], np.full(rank, -_UNBOUNDED)), sums)
+        coef = np.pad(model.coef[at].T, ((0, 0), (0, 1)))
+        terms.append(program.add(KernelSum(model.kernel, model.places[at], coef), place))
+        if len(model.floors):
+            units = program.add(Floor(lanes[rank:], np.maximum(model.floors, -_UNBOUNDED)), sums)
+            terms.append(program.add(Multiply(np.arange(len(model.floors)), model.head[at]), units))
+    return program.sum(terms, 1, model.bias)
+
+
 # For each kind of machine and map: given the program, the part and its input, it adds its steps.
 LOWERINGS: dict[type, Callable[[Program, Any, int], int]] = {
     Expansion: lambda p, machine, x: p.add(_kernel_sum(machine), x),
@@ -178,6 +201,8 @@ LOWERINGS: dict[type, Callable[[Program, Any, int], int]] = {
     Pairs: lambda p, pairs, x: p.add(Least(*pairs.rivals()), p.lower(pairs.contests, x)),
     Sum: lambda p, s, x: p.sum([p.lower(m, x) for m in s.machines], s.weights, s.offset),
     Mapped: lambda p, mapped, x: p.lower(mapped.machine, p.lower(mapped.map, x)),
+    Lookup: _lookup,
+    Tables: _tables,
     CurvedMap: _curves,
     Projection: _projection,
     Patches: lambda p, patches, x: p.add(Convolve(patches), x),

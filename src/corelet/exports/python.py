@@ -35,7 +35,7 @@ import numpy as np
 from numpy import inf, nan
 
 Array = Matrix = np.ndarray
-CurvedMap = Projection = object
+CurvedMap = Projection = Tables = object
 
 
 def _array(text, dtype, shape):

@@ -36,8 +36,10 @@ def with_splits(
     validation: Validation, cv: Any, given: tuple[Any, Any, Any], most: int | None = None
 ) -> Validation:
     """With the splits that a splitter makes of the ``given`` X, y and groups, if ``cv`` is one."""
-    if cv is None or isinstance(cv, str | int | np.integer):
+    if cv is None or isinstance(cv, str):
         return validation
+    if isinstance(cv, int | np.integer):
+        return replace(validation, n_folds=int(cv))
     X, y, groups = given
     if isinstance(X, Dataset):
         y = np.zeros(X.n_positions, int)

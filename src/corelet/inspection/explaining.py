@@ -10,9 +10,11 @@ from corelet._types import Array, Matrix
 from corelet.inputs.format import InputFormat
 from corelet.kernels import Basis
 from corelet.kernels.batches import score_rows
-from corelet.model import Cells, Classes, Expansion, Machine, Mapped, Model, Pairs, Sum
+from corelet.model import Cells, Classes, Expansion, Lookup, Machine, Mapped, Model, Pairs, Sum
+from corelet.model.basis import PlainBasis
 from corelet.model.maps import CurvedMap
 from corelet.model.parts import count_points
+from corelet.model.tables import Tables
 from corelet.rows import dense, stack
 from corelet.tables.encoding import TableEncoding
 
@@ -20,7 +22,7 @@ from corelet.tables.encoding import TableEncoding
 _ORDERS = 8
 # More columns than this are switched in runs.
 _MOST_STEPS = 64
-_N_POINTS, _IMPORTANCE_ROWS, _CELLS_AT_ONCE = 3, 300, 1 << 22
+_N_POINTS, _IMPORTANCE_SCORES, _CELLS_AT_ONCE = 3, 2000, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def _mixed(own: Matrix, other: Matrix, use_other: Array) -> Matrix:
 def importances(model: Model, groups: Array, X: Matrix) -> Array:
     """Each group's share of how far the scores move when its features come from other rows."""
     rng, n_groups = np.random.default_rng(0), groups.max() + 1
-    X = X[rng.permutation(X.shape[0])[: _IMPORTANCE_ROWS if n_groups <= _MOST_STEPS else 60]]
+    X = X[rng.permutation(X.shape[0])[: np.clip(_IMPORTANCE_SCORES // n_groups, 30, 300)]]
     scores, others = score_rows(model, X, None), X[np.roll(np.arange(X.shape[0]), 1)]
     # Very many groups are swapped a tenth at a time, which tells them apart only roughly.
     swaps = (
@@ -105,8 +107,12 @@ def typical_row(machine: Machine, width: int) -> Array:
     """The training rows' mean where a map has kept it, or else that of the core points."""
     if isinstance(machine, Sum):
         return typical_row(machine.machines[0], width)
+    if isinstance(machine, Lookup):
+        return machine.tables.centre
     if isinstance(machine, Mapped):
-        return machine.map.centre if isinstance(machine.map, CurvedMap) else np.zeros(width)
+        return (
+            machine.map.centre if isinstance(machine.map, CurvedMap | Tables) else np.zeros(width)
+        )
     return np.ravel(np.asarray(machine.points.mean(axis=0)))
 
 
@@ -165,6 +171,12 @@ def _weightiest(machine: Machine, X: Matrix, heads: Array) -> tuple[Array, Array
             points,
             np.hstack([w * terms for w, (_, terms) in zip(machine.weights, found, strict=True)]),
         )
+    if isinstance(machine, Lookup):
+        terms = np.concatenate(
+            machine.activations(X, PlainBasis)[0] * machine.coef.transpose(0, 2, 1)[:, heads],
+            axis=1,
+        )
+        return _largest_terms(terms)
     if isinstance(machine, Cells):
         points, terms = np.zeros((X.shape[0], _N_POINTS), int), np.zeros((X.shape[0], _N_POINTS))
         cells, starts = machine.cell_of(X), np.cumsum([0, *map(count_points, machine.parts)])
@@ -191,10 +203,13 @@ def _weightiest(machine: Machine, X: Matrix, heads: Array) -> tuple[Array, Array
 
 def _terms(machine: Expansion, X: Matrix, coef: Array) -> tuple[Array, Array]:
     terms = Basis(machine.kernel, machine.points, np.float64).values(X) * coef[:, :-1]
+    return _largest_terms(terms)
+
+
+def _largest_terms(terms: Array) -> tuple[Array, Array]:
+    n_points = terms.shape[1]
     terms = np.pad(terms, ((0, 0), (0, max(_N_POINTS - terms.shape[1], 0))))
-    return _largest(
-        np.broadcast_to(np.arange(terms.shape[1]) % (coef.shape[1] - 1), terms.shape), terms
-    )
+    return _largest(np.broadcast_to(np.arange(terms.shape[1]) % n_points, terms.shape), terms)
 
 
 def _largest(points: Array, terms: Array) -> tuple[Array, Array]:

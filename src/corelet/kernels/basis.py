@@ -9,6 +9,7 @@ from scipy import sparse
 from corelet._compile import compiled
 from corelet._types import Array, Matrix
 from corelet.kernels.elementary import apply_profile
+from corelet.kernels.tables import add_vectors
 from corelet.model import Kernel
 from corelet.model.basis import PlainBasis, squared_norms
 from corelet.rows import Rows, dense, parallel_map
@@ -26,6 +27,14 @@ def as_points(X: Matrix) -> Matrix:
 
 class Basis(PlainBasis):
     """The functions ``k(., z)`` of some points ``z``, ready to be evaluated by GEMM."""
+
+    add_vectors = staticmethod(add_vectors)
+
+    @staticmethod
+    def rational(cross: Array, row_terms: Array, point_terms: Array, tail: int) -> Array:
+        for block, rows, points in zip(cross, row_terms, point_terms, strict=True):
+            apply_profile(block, rows.ravel(), points.ravel(), -tail, False)
+        return cross
 
     def at(self, points: Matrix) -> "Basis":
         """The same kernel and precision at other points."""

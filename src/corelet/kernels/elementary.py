@@ -9,7 +9,7 @@ from numba.extending import intrinsic, overload
 
 from corelet._compile import compiled, formula
 from corelet._types import Array
-from corelet.model.kernel import at_least, decay, like, profile, root
+from corelet.model.kernel import at_least, decay, like, profile, rational, root
 
 # Without "reassoc", which would undo the two-part range reduction below.
 _OPTIONS = {"fastmath": {"contract"}, "forceinline": True, "error_model": "numpy"}
@@ -75,6 +75,7 @@ for _function, _compiled in (
     overload(_function, jit_options=_OPTIONS, strict=False)(_compiled)
 
 
+formula(rational)
 formula(profile)
 
 
@@ -88,6 +89,9 @@ def apply_profile(
         if order == 0 and not slope:  # With constants the branches fold away.
             for j in range(len(row)):
                 row[j] = profile(row[j] + row_term + point_terms[j], 0, False)
+        elif order < 0 and not slope:
+            for j in range(len(row)):
+                row[j] = rational(row[j] + row_term + point_terms[j], -order)[0]
         else:
             for j in range(len(row)):
                 row[j] = profile(row[j] + row_term + point_terms[j], order, slope)

@@ -3,6 +3,7 @@
 from corelet.model.expansion import Expansion
 from corelet.model.fitted import Model
 from corelet.model.kernel import KERNEL_NAMES, Kernel
+from corelet.model.lookup import Lookup
 from corelet.model.outputs import Classes, Novelty, Quantities
 from corelet.model.parts import Cells, Machine, Mapped, Pairs, Sum
 
@@ -12,6 +13,7 @@ __all__ = [
     "Classes",
     "Expansion",
     "Kernel",
+    "Lookup",
     "Machine",
     "Mapped",
     "Model",

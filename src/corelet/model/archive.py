@@ -14,7 +14,7 @@ from corelet.model.schema import Fields
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = "model.json"
 
 

@@ -1,6 +1,7 @@
 """The kernel between rows and a fixed set of points, by matrix products."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -44,6 +45,14 @@ def squared_norms(X: Matrix) -> Array:
 
 class PlainBasis:
     """The functions ``k(., z)`` of some points ``z``. ``kernels.Basis`` is its compiled form."""
+
+    # The compiled form of a lookup model's sums, if there is one.
+    add_vectors: ClassVar[Any] = None
+
+    @staticmethod
+    def rational(cross: Array, row_terms: Array, point_terms: Array, tail: int) -> Array:
+        """The rational kernel of several members, from the parts of their squared distances."""
+        return np.asarray(profile(cross + row_terms + point_terms, -tail, False))
 
     def __init__(self, kernel: Kernel, points: Matrix, dtype: DTypeLike) -> None:
         self.kernel, self.points, self.dtype = kernel, points, np.dtype(dtype)

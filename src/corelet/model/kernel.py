@@ -25,7 +25,7 @@ class Kernel:
     @property
     def isotropic(self) -> bool:
         """Whether it is a decreasing function of distance that starts at 1."""
-        return self.name in ("rbf", "matern")
+        return self.name in ("rbf", "matern", "rational")
 
     @property
     def scale(self) -> float:
@@ -34,7 +34,9 @@ class Kernel:
 
     @property
     def order(self) -> int:
-        """``2 * nu`` for Matérn, and 0 for RBF."""
+        """``2 * nu`` for Matérn, 0 for RBF, and minus its ``degree`` for the rational kernel."""
+        if self.name == "rational":
+            return -self.degree
         return round(2 * self.nu) if self.name == "matern" else 0
 
     def polynomial(self, t: Any, *, slope: bool = False) -> Any:
@@ -49,6 +51,9 @@ class Kernel:
 
 def profile(t: Any, order: int, slope: bool) -> Any:
     """The value, or its derivative in ``t``, of an isotropic kernel."""
+    if order < 0:
+        value, in_t = rational(t, -order)
+        return in_t if slope else value
     t = at_least(t, 0.0)  # Rounding can leave a squared distance just under zero.
     if order == 0:
         return -decay(t) if slope else decay(t)
@@ -59,6 +64,17 @@ def profile(t: Any, order: int, slope: bool) -> Any:
     if order == 3:
         return decay(s) * (like(-3, t) if slope else one + s)
     return decay(s) * (like(-5 / 3, t) * (one + s) if slope else one + s + s * s * like(1 / 3, t))
+
+
+def rational(t: Any, tail: int) -> tuple[Any, Any]:
+    """The lookup model's kernel ``(1 + t / tail) ** -tail`` and its slope, for a tail of 1, 2 or 4.
+
+    It needs no exponential, and tends to RBF as the tail grows.
+    """
+    base = like(tail, t) / (like(tail, t) + at_least(t, 0.0))
+    value = base * base if tail > 1 else base
+    value = value * value if tail > 2 else value
+    return value, -value * base
 
 
 # The formula is written with these four, so the same lines serve arrays, tensors, exported graphs

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from corelet._types import Array, Matrix
 from corelet.model.basis import dense, is_sparse
+from corelet.model.tables import Tables
 
 
 @dataclass(frozen=True)
@@ -151,4 +152,4 @@ class Patches:
         return mapped
 
 
-Map = CurvedMap | Projection | Patches
+Map = CurvedMap | Projection | Patches | Tables

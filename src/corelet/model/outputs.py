@@ -15,9 +15,9 @@ def decide(scores: Array) -> Array:
 
 def log_proba(scores: Array, inverse_temperature: float) -> Array:
     """The log-softmax of the scores over a temperature; one head ``f`` stands for ``[-f, f]``."""
-    logits = inverse_temperature * (
-        np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
-    )
+    logits = inverse_temperature * scores
+    if scores.shape[1] == 1:
+        return np.asarray(np.minimum(logits * [-2, 2], 0) - np.log1p(np.exp(-2 * np.abs(logits))))
     logits -= logits.max(axis=1, keepdims=True)
     return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
 

@@ -9,6 +9,7 @@ from corelet._types import Array, Matrix
 from corelet.model.basis import PlainBasis, stack
 from corelet.model.expansion import Expansion
 from corelet.model.kernel import Kernel
+from corelet.model.lookup import Lookup
 from corelet.model.maps import Map
 
 
@@ -200,10 +201,10 @@ class Sum:
         return Sum(machines, scale * self.weights, scale * self.offset + offset)
 
 
-Machine = Expansion | Cells | Pairs | Mapped | Sum
+Machine = Expansion | Cells | Pairs | Mapped | Sum | Lookup
 
 
-def leaves(machine: Machine) -> list[Expansion | Cells | Pairs]:
+def leaves(machine: Machine) -> list[Expansion | Cells | Pairs | Lookup]:
     """The kernel machines in it, behind any maps and sums."""
     if isinstance(machine, Sum):
         return [leaf for inner in machine.machines for leaf in leaves(inner)]
@@ -212,4 +213,7 @@ def leaves(machine: Machine) -> list[Expansion | Cells | Pairs]:
 
 def count_points(machine: Machine) -> int:
     """How many core points it has."""
-    return sum(leaf.points.shape[0] for leaf in leaves(machine))
+    return sum(
+        leaf.coef.size // leaf.n_heads if isinstance(leaf, Lookup) else leaf.points.shape[0]
+        for leaf in leaves(machine)
+    )

@@ -10,9 +10,11 @@ from corelet.model.basis import PlainBasis, is_sparse
 from corelet.model.expansion import Expansion
 from corelet.model.fitted import Model
 from corelet.model.kernel import KERNEL_NAMES, Kernel
-from corelet.model.maps import CurvedMap, Patches, Projection
+from corelet.model.lookup import Lookup
+from corelet.model.maps import CurvedMap, Map, Patches, Projection
 from corelet.model.outputs import Classes, Novelty, Output, Quantities
 from corelet.model.parts import Cells, Machine, Mapped, Pairs, Sum
+from corelet.model.tables import Tables
 
 # Values are JSON's, or arrays, which the archive stores as members of their own.
 Fields = dict[str, Any]
@@ -23,7 +25,23 @@ _MAPS: dict[str, tuple[Any, tuple[str, ...]]] = {
     ),
     "projection": (Projection, ("width", "kept", "used", "linear", "bias")),
     "patches": (Patches, ("shape", "side", "grid", "filters", "bias", "mean", "axes")),
+    "tables": (
+        Tables,
+        (
+            "width",
+            "columns",
+            "ends",
+            "knots",
+            "vectors",
+            "plain",
+            "categories",
+            "linear",
+            "origin",
+            "centre",
+        ),
+    ),
 }
+_LOOKUP = ("tail", "n_linear", "places", "coef", "head", "bias")
 # An array's header and its two entries in the archive.
 _MEMBER_BYTES = 220
 
@@ -86,23 +104,50 @@ def _inner(prefix: str, fields: Fields) -> Fields:
     }
 
 
-def _read_mapped(fields: Fields) -> Mapped:
+def _read_mapped(fields: Fields) -> Mapped | Lookup:
     kind, names = _MAPS[fields["map"]]
     stored = _inner("map", fields)
     mapping = kind(**{name: stored[name] for name in names})
     require(all(np.isfinite(stored[name]).all() for name in names), "its map is")
-    machine = _read_machine(_inner("inner", fields))
     require(mapping.width == fields["n_features"], "its map is")
-    machine.scores(mapping.transform(np.zeros((1, mapping.width))), PlainBasis)  # Shapes must fit.
-    return Mapped(mapping, machine)
+    if isinstance(mapping, Tables):
+        _check_tables(mapping)
+    if own := _inner("lookup", fields):
+        require(
+            own["tail"] in (1, 2, 4) and all(np.isfinite(own[n]).all() for n in _LOOKUP),
+            "its lookup model is",
+        )
+        machine: Mapped | Lookup = Lookup(mapping, *(own[name] for name in _LOOKUP))
+    else:
+        machine = Mapped(mapping, _read_machine(_inner("inner", fields)))
+    machine.scores(np.zeros((1, mapping.width)), PlainBasis)  # Shapes must fit.
+    return machine
+
+
+def _check_tables(tables: Tables) -> None:
+    sizes, n_lanes = np.diff(tables.ends, prepend=0), len(tables.origin)
+    require((sizes > 1).all() and len(sizes) == len(tables.columns), "its knots are")
+    require((np.delete(np.diff(tables.knots), tables.ends[:-1] - 1) > 0).all(), "its knots are")
+    require(
+        tables.vectors.shape == (len(tables.knots), n_lanes) == (sizes.sum(), n_lanes),
+        "its tables are",
+    )
+    require(tables.linear.shape == (len(tables.plain), n_lanes), "its tables are")
+
+
+def _map_fields(mapping: Map) -> Fields:
+    kind = next(name for name, (kind, _) in _MAPS.items() if isinstance(mapping, kind))
+    stored = {name: getattr(mapping, name) for name in _MAPS[kind][1]}
+    return {"map": kind, "n_features": mapping.width} | _nested("map", stored)
 
 
 def _machine_fields(machine: Machine) -> Fields:
+    if isinstance(machine, Lookup):
+        return _map_fields(machine.tables) | _nested(
+            "lookup", {name: getattr(machine, name) for name in _LOOKUP}
+        )
     if isinstance(machine, Mapped):
-        kind = next(name for name, (kind, _) in _MAPS.items() if isinstance(machine.map, kind))
-        stored = {name: getattr(machine.map, name) for name in _MAPS[kind][1]}
-        own = {"map": kind, "n_features": machine.map.width}
-        return own | _nested("map", stored) | _nested("inner", _machine_fields(machine.machine))
+        return _map_fields(machine.map) | _nested("inner", _machine_fields(machine.machine))
     if isinstance(machine, Sum):
         fields: Fields = {
             "sum": {"weights": machine.weights.tolist(), "offset": machine.offset.tolist()}
@@ -152,9 +197,12 @@ def _read_machine(fields: Fields) -> Machine:
         return Sum(machines, weights, offset)
     given, coef, precision = fields["kernel"], fields["coef"], fields["precision"]
     kernel = Kernel(given["name"], given["gamma"], given["degree"], given["coef0"], given["nu"])
-    require(kernel.name in KERNEL_NAMES and kernel.nu in (0.5, 1.5, 2.5), "its kernel is")
+    require(
+        kernel.name in (*KERNEL_NAMES, "rational") and kernel.nu in (0.5, 1.5, 2.5), "its kernel is"
+    )
     require(0 < kernel.gamma < np.inf and 0 <= kernel.coef0 < np.inf, "its gamma or coef0 is")
     require(isinstance(kernel.degree, int) and kernel.degree > 0, "its degree is")
+    require(kernel.name != "rational" or kernel.degree in (1, 2, 4), "its tail is")
     require(precision in ("float32", "float64"), "its precision is")
     require(np.isfinite(coef).all(), "its coefficients are")
     points, split = read_matrix(fields, "points", fields["n_features"]), fields.get("split")

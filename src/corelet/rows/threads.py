@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -97,6 +98,32 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
 def n_threads() -> int:
     """The number of threads that a pass started here would use."""
     return _n_threads.get()
+
+
+def interleave(tasks: Sequence[Iterator[Any]], report: Callable[[], None]) -> None:
+    """Run generators to their ends, a step at a time and in turns, so that threads end together.
+
+    Between steps, an error or Ctrl-C stops them all, and the calling thread calls ``report``.
+    """
+    waiting, caller, ended = deque(tasks), threading.get_ident(), object()
+    failed = threading.Event()
+
+    def work(_: int) -> None:
+        try:
+            while not failed.is_set():
+                try:
+                    task = waiting.popleft()
+                except IndexError:
+                    return
+                if next(task, ended) is not ended:
+                    waiting.append(task)
+                if threading.get_ident() == caller:
+                    report()
+        except BaseException:
+            failed.set()
+            raise
+
+    parallel_map(work, range(min(n_threads(), len(tasks))))
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

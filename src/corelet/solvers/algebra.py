@@ -19,7 +19,8 @@ def cholesky(matrix: Array, ridges: Sequence[float]) -> Array | None:
     diagonal = matrix.diagonal().copy()
     for ridge in ridges if np.isfinite(diagonal).all() else ():
         np.fill_diagonal(matrix, diagonal * (1 + ridge))
-        factor, failed = lapack.dpotrf(matrix.T, clean=False)  # Transposed, it is in Fortran order.
+        # Transposed, it is in Fortran order.
+        factor, failed = lapack.get_lapack_funcs("potrf", [matrix])(matrix.T, clean=False)
         if not failed:
             return np.asarray(factor)
     return None
@@ -42,7 +43,7 @@ def add_lower_gram(total: Array, rows: Array) -> None:
 
 def times_inverse(vectors: Array, factor: Array) -> Array:
     """``vectors @ inv(matrix)``, given the matrix's ``cholesky``."""
-    return np.asarray(lapack.dpotrs(factor, vectors.T)[0].T)
+    return np.asarray(lapack.get_lapack_funcs("potrs", [factor, vectors])(factor, vectors.T)[0].T)
 
 
 def times_symmetric(vectors: Array, matrix: Array) -> Array:

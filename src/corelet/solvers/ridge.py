@@ -10,6 +10,6 @@ def solve_ridge(gram: Array, targets: Array, weight: Array, penalty: float) -> A
     """Coefficients of shape (heads, rows + 1). The intercept is the mean, and ``gram`` is spent."""
     mean = np.average(targets, axis=0, weights=weight)
     gram[np.diag_indices_from(gram)] += penalty / weight
-    factor = cholesky(gram, [0, 1e-8, 1e-4])
+    factor = cholesky(gram, [0, 1e-5, 1e-3, 1e-1])
     assert factor is not None, "A kernel matrix with a ridge is positive definite."
-    return np.column_stack([times_inverse((targets - mean).T, factor), mean])
+    return np.column_stack([times_inverse((targets - mean).T.astype(gram.dtype), factor), mean])

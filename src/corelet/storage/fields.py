@@ -14,7 +14,7 @@ from corelet.storage.condensed import CONDENSERS
 from corelet.training.updating import kept_fields, read_kept
 
 # Format version 1 has neither these fields nor these parameters.
-_NEWER = {"split", "task", "threshold", "map", "sum", "kept", "cv"}
+_NEWER = {"split", "task", "threshold", "map", "sum", "kept"}
 # The parameters, history and importances of an automatic model take about this much.
 _ACCOUNT_BYTES = 1000
 _HISTORY_TYPES = {"stage_n_core": int, "n_core": int, "candidate": str}
@@ -36,7 +36,10 @@ def file_content(model: Any, outer: InputFormat | None = None) -> bytes:
     kinds = {column["kind"] for column in fields.get("encoding", {}).get("columns", ())}
     is_old = kinds <= {"number", "date", "category"} and not _NEWER & {*fields, *fields["params"]}
     is_old &= fields["params"].get("loss") != "log_loss"
-    write_archive(fields | {"version": 1 if is_old else 2}, file := io.BytesIO())
+    write_archive(
+        fields | {"version": 1 if is_old else 3 if "effort" in fields["params"] else 2},
+        file := io.BytesIO(),
+    )
     return file.getvalue()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from corelet._types import Array, Notify
-from corelet.tables.series import as_text
+from corelet.tables.series import as_text, distinct_texts
 from corelet.tables.vocabulary import MISSING, UNSEEN, Vocabulary, quote_some
 
 # These are ordinary categories, but among numbers or dates they only mark a gap.
@@ -17,6 +17,9 @@ def is_gap(cells: pl.Series) -> pl.Series:
         return pl.Series(np.isnan(cells.to_numpy()))
     if cells.dtype.is_numeric() or cells.dtype.is_temporal():
         return cells.is_null()
+    if cells.dtype == pl.Categorical:
+        texts, which = distinct_texts(cells)
+        return pl.Series(np.array([text.lower() in _GAPS for text in texts], bool)[which])
     return as_text(cells).str.to_lowercase().is_in(_GAPS).fill_null(True)
 
 

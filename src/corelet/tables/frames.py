@@ -44,6 +44,12 @@ def as_frame(X: Any) -> tuple[pl.DataFrame, bool]:
 
 
 def _from_pandas(cells: Any) -> pl.Series:
+    if (
+        isinstance(cells.dtype, np.dtype)
+        and cells.dtype.char in "?bBhHiIlLqQfd"
+        and cells.dtype.isnative
+    ):
+        return pl.Series(cells.to_numpy(), nan_to_null=True)
     if cells.dtype != object or any(
         isinstance(cell, list | dict | np.ndarray) for cell in cells[:20]
     ):

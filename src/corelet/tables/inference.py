@@ -188,7 +188,7 @@ def _as_category(
                 f"Column {name!r} has {n_levels:,} values; the {most:,} commonest "
                 "are used. Use `categorical` for all."
             )
-        n_with_digits = as_text(cells).str.contains(r"\d").sum()
+        n_with_digits = sum(n for text, n in spellings.items() if re.search(r"\d", text))
         if n_levels > 2 * policy.FEW_LEVELS and n_with_digits > policy.NEARLY_ALL * n_filled:
             notify(
                 f"Column {name!r} is read as {n_levels:,} categories, such as "

@@ -15,7 +15,14 @@ _ORNAMENTS = "-−%$€£¥ \u00a0\u202f"
 def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     """Floats, null where a cell is no finite number with this decimal mark."""
     if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
-        return _finite(cells.cast(pl.Float64))
+        values = (
+            cells.cast(pl.Float64).to_numpy()
+            if cells.dtype.is_decimal()
+            else cells.to_numpy().astype(float)
+        )
+        return pl.Series(
+            cells.name, np.where(np.isfinite(values), values, np.nan), nan_to_null=True
+        )
     text = as_text(cells)
     plain = text.cast(pl.Float64, strict=False)
     if decimal == "." and plain.null_count() == text.null_count():

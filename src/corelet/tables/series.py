@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import polars as pl
 
 from corelet._types import Array
@@ -20,11 +21,19 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def count_spellings(cells: pl.Series) -> Counter[str]:
     """How often each text occurs, with "" for an empty cell."""
-    return Counter(dict(as_text(cells).fill_null("").alias("text").value_counts().iter_rows()))
+    texts, which = distinct_texts(cells)
+    return Counter(dict(zip(texts.tolist(), np.bincount(which).tolist(), strict=True)))
 
 
 def distinct_texts(cells: pl.Series) -> tuple[Array, Array]:
     """The different texts, and which of them each cell has."""
+    if cells.dtype == pl.Categorical:  # Its own numbers spare a pass over every row's text.
+        numbers = np.nan_to_num(cells.to_physical().to_numpy(), nan=-1).astype(np.intp) + 1
+        where = np.full(numbers.max(initial=0) + 1, -1)
+        where[numbers] = np.arange(len(numbers))
+        spelled = [(text or "").strip() for text in cells.gather(where[where >= 0]).to_list()]
+        texts, which = np.unique(np.array(spelled, object), return_inverse=True)
+        return texts, which[np.cumsum(where >= 0) - 1][numbers]
     text = as_text(cells).fill_null("")
     distinct = text.unique()
     return distinct.to_numpy(), text.cast(pl.Enum(distinct)).to_physical().to_numpy()

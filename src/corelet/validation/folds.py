@@ -61,6 +61,8 @@ class Validation:
     keys: Array | None = None
     is_time: bool = False
     splits: tuple[Fold, ...] | None = None
+    # How many folds the user has asked for.
+    n_folds: int | None = None
 
     @property
     def is_random(self) -> bool:
@@ -122,10 +124,19 @@ class Validation:
             draws = draws[rarest_first[firsts]]
         return np.asarray(np.argsort(np.lexsort((draws, weight, stratum)))[unit] % count)
 
+    def parts(self, rows: Block, count: int) -> Array:
+        """A random number under ``count`` for each row, which a group's rows share in any pass."""
+        keys = (
+            rows.index if self.keys is None else self.keys[rows.index].astype(float).view(np.int64)
+        )
+        return (uniform(keys, 1) * count).astype(np.intp)
+
     def renumbered(self, positions: Array) -> "Validation":
         """For the rows at these positions, once they count from 0."""
         splits = self.splits and tuple(
             Fold(*(np.flatnonzero(np.isin(positions, part)) for part in split))
             for split in self.splits
         )
-        return Validation(None if self.keys is None else self.keys[positions], self.is_time, splits)
+        return replace(
+            self, keys=None if self.keys is None else self.keys[positions], splits=splits
+        )

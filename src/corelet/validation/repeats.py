@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array
+from corelet._types import Array, Matrix
 from corelet.kernels import Basis, Kernel
-from corelet.rows import Block
+from corelet.rows import Block, dense
 from corelet.rows.block import distinct, row_keys, sorted_by_value
 from corelet.validation.folds import Fold, Validation
 
@@ -47,8 +47,9 @@ def as_repeats(rows: Block) -> Block:
     return replace(rows, weight=rows.weight / counts)[np.repeat(np.arange(len(rows)), counts)]
 
 
-def has_near_copies(X: Array, fold: Fold) -> bool:
+def has_near_copies(X: Matrix, fold: Fold) -> bool:
     """Whether most held-out rows have a few neighbours that are far nearer than all the others."""
+    X = dense(X)
     scale = X[:: -(-len(X) // 1000)].std(axis=0)
     asked = fold.held[:: -(-len(fold.held) // policy.COPY_PROBES)]
     if (n_near := min(len(fold.train) // 10, policy.MOST_COPIES_SEEN)) < 10:

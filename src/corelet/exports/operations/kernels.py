@@ -37,7 +37,7 @@ class KernelSum:
         add = "k[p] += x[j] * LOAD(points, p);"
         if kernel.isotropic:
             add = "const real gap = x[j] - LOAD(points, p); k[p] += gap * gap;"
-        steps = "\n        ".join([*t.steps, f"k[p] = {value};"])
+        steps = "\n        ".join([*t.steps_for(value), f"k[p] = {value};"])
         terms = code.function(
             "const real *x, const stored *points, const stored *coef, long n_blocks, int n_heads, "
             "real *out",

@@ -131,6 +131,30 @@ class Add:
 
 
 @dataclass(frozen=True)
+class Floor:
+    """``x[columns]``, but no less than ``floors``."""
+
+    columns: Array
+    floors: Array
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def numpy(self, x: Array) -> Array:
+        return np.asarray(np.maximum(x[:, self.columns], self.floors))
+
+    def c(self, code: Code) -> str:
+        return f"""for (int j = 0; j < {self.width}; j++) {{
+    const real value = x[{code.each(self.columns, "j")}], least = {code.each(self.floors, "j")};
+    out[j] = value > least ? value : least;
+}}"""
+
+    def onnx(self, x: Value) -> Any:
+        return x.graph.apply("Max", x.columns(self.columns), self.floors)
+
+
+@dataclass(frozen=True)
 class Least:
     """For each row of ``columns``, the least of ``signs * x[columns]``."""
 

@@ -1,0 +1,1 @@
+"""Train lookup models: screen the columns, give each a table, and descend."""

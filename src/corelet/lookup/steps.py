@@ -1,0 +1,487 @@
+"""The compiled training loop of one lookup model, in float32.
+
+Each column looks up a vector, and a row's vectors add up. The first ``rank`` entries of the sum are
+a place, which is compared with the core points. The other entries are units that a matrix reads,
+the first few as they are and the rest rectified. A core point is the place of a training row, its
+anchor, plus a free offset, so it follows the tables as they move.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import corelet.kernels.elementary  # noqa: F401  (It makes the kernel's formula compilable.)
+from corelet._compile import LANES, add_rows, compiled, helper
+from corelet._types import Array
+from corelet.model.kernel import decay, rational
+
+SQUARED, LOGISTIC, SOFTMAX = range(3)
+_MOMENTUM, _SMOOTHING, _WARM_UP, _AVERAGED_EVERY = 0.9, 0.98, 10, 4
+f32 = np.float32
+
+
+class Form(NamedTuple):
+    """What descent leaves alone.
+
+    ``starts`` has the first row of each table: the numbers' fine ones, the categories', and then
+    the numbers' coarse ones. At each knot a number's vector is its fine row, plus its direction
+    times a rising curve, plus its coarse table between the row ``coarse`` and the next.
+    """
+
+    starts: Array
+    rises: Array
+    coarse: Array
+    coarse_share: Array
+    rank: int
+    n_linear: int
+    tail: int
+    loss: int
+
+
+class Weights(NamedTuple):
+    """What descent moves. ``directions`` are the numbers', then the plain and the mean features'.
+
+    A curve climbs to each knot by the form's ``rises`` times ``exp(stretches)``.
+    """
+
+    tables: Array
+    directions: Array
+    origin: Array
+    offsets: Array
+    coef: Array
+    head: Array
+    bias: Array
+    stretches: Array
+
+
+class Located(NamedTuple):
+    """Rows as their place in each table: a row of it, and for numbers the way on to the next."""
+
+    low: Array
+    share: Array
+    plain: Array
+    means: Array
+
+
+class Batch(NamedTuple):
+    """Located rows. ``low`` and ``share`` are transposed, so that tables are visited in turn."""
+
+    low: Array
+    share: Array
+    plain: Array
+
+
+@compiled
+def aligned_zeros(height: int, width: int) -> Array:
+    """A matrix that starts on a cache line. Rows that straddle lines take twice as long."""
+    spare = np.zeros(height * width + LANES, f32)
+    start = LANES - np.intp(spare.ctypes.data) // 4 % LANES
+    return spare[start : start + height * width].reshape(height, width)
+
+
+@helper
+def _empty_batch(rows: Located, size: int) -> Batch:
+    return Batch(
+        np.empty((rows.low.shape[1], size), np.int32),
+        np.empty((rows.share.shape[1], size), f32),
+        np.empty((size, rows.plain.shape[1] + rows.means.shape[1]), f32),
+    )
+
+
+@helper
+def _fill(batch: Batch, start: int, rows: Located, which: Array) -> None:
+    low, share, plain, means = rows
+    for b in range(len(which)):
+        row, at = which[b], start + b
+        for c in range(low.shape[1]):
+            batch.low[c, at] = low[row, c]
+        for c in range(share.shape[1]):
+            batch.share[c, at] = share[row, c]
+        for c in range(plain.shape[1]):
+            batch.plain[at, c] = plain[row, c]
+        for c in range(means.shape[1]):
+            batch.plain[at, plain.shape[1] + c] = means[row, c]
+
+
+@compiled
+def batch_of(rows: Located, which: Array, anchors: Located) -> Batch:
+    """These rows, and after them the anchors."""
+    batch = _empty_batch(rows, len(which) + len(anchors.low))
+    _fill(batch, 0, rows, which)
+    _fill(batch, len(which), anchors, np.arange(len(anchors.low)))
+    return batch
+
+
+@compiled
+def rising_curve(form: Form, weights: Weights, c: int) -> Array:
+    """Number ``c``'s rising curve at its knots. It is 0 at the middle one."""
+    start, height = form.starts[c], f32(0)
+    curve = np.empty(form.starts[c + 1] - start, f32)
+    for k in range(len(curve)):
+        height += form.rises[start + k] * np.exp(weights.stretches[0, start + k])
+        curve[k] = height
+    middle = curve[len(curve) // 2]
+    for k in range(len(curve)):
+        curve[k] -= middle
+    return curve
+
+
+@compiled
+def number_table(form: Form, weights: Weights, c: int) -> Array:
+    """The vector of number ``c`` at each of its knots."""
+    start, tables, directions = form.starts[c], weights.tables, weights.directions
+    table = aligned_zeros(form.starts[c + 1] - start, tables.shape[1])
+    curve = rising_curve(form, weights, c)
+    for k in range(len(table)):
+        low, share = form.coarse[start + k], form.coarse_share[start + k]
+        add_rows(table, k, (f32(1),), tables, start + k)
+        add_rows(table, k, (curve[k],), directions, c)
+        add_rows(table, k, (f32(1) - share, share), tables, low)
+    return table
+
+
+@compiled
+def embed(form: Form, weights: Weights, batch: Batch) -> Array:
+    """Each row's sum of vectors."""
+    low, share, plain = batch
+    n_numbers, tables, origin = len(share), weights.tables, weights.origin
+    sums = aligned_zeros(len(plain), tables.shape[1])
+    if plain.shape[1]:
+        np.dot(plain, weights.directions[n_numbers:], sums)
+    for b in range(len(sums)):
+        add_rows(sums, b, (f32(1),), origin, 0)
+    for c in range(n_numbers):
+        table, start = number_table(form, weights, c), form.starts[c]
+        for b in range(len(sums)):
+            add_rows(sums, b, (f32(1) - share[c, b], share[c, b]), table, low[c, b] - start)
+    for c in range(n_numbers, len(low)):
+        for b in range(len(sums)):
+            add_rows(sums, b, (f32(1),), tables, low[c, b])
+    return sums
+
+
+@helper
+def _parts(form: Form, weights: Weights, sums: Array) -> tuple[Array, Array, Array]:
+    """The rows' places, the core points, and the rows' units."""
+    points, rank = weights.offsets.copy(), form.rank
+    n_rows = len(sums) - len(points)
+    places, units = np.empty((n_rows, rank), f32), np.empty((n_rows, sums.shape[1] - rank), f32)
+    for b in range(n_rows):
+        for r in range(rank):
+            places[b, r] = sums[b, r]
+        for r in range(units.shape[1]):
+            value = sums[b, rank + r]
+            units[b, r] = value if r < form.n_linear or value > 0 else f32(0)
+    for p in range(len(points)):
+        for r in range(rank):
+            points[p, r] += sums[n_rows + p, r]
+    return places, points, units
+
+
+@helper
+def _squared_lengths(rows: Array) -> Array:
+    lengths = np.empty(len(rows), f32)
+    for i in range(len(rows)):
+        total = f32(0)
+        for r in range(rows.shape[1]):
+            total += rows[i, r] * rows[i, r]
+        lengths[i] = total
+    return lengths
+
+
+@helper
+def _kernel(places: Array, points: Array, tail: int) -> tuple[Array, Array]:
+    """Its values, and its slopes in the squared distance."""
+    values = places @ points.T
+    slopes, own, others = np.empty_like(values), _squared_lengths(places), _squared_lengths(points)
+    for b in range(len(values)):
+        row, row_slopes, length = values[b], slopes[b], own[b]
+        for p in range(len(row)):
+            row[p], row_slopes[p] = rational(length + others[p] - f32(2) * row[p], tail)
+    return values, slopes
+
+
+@compiled
+def centred(coef: Array) -> Array:
+    """Centred coefficients leave the scores' level to the bias, which makes descent far quicker."""
+    out, mean = np.empty_like(coef), np.zeros(coef.shape[1], f32)
+    for p in range(len(coef)):
+        for h in range(len(mean)):
+            mean[h] += coef[p, h] / f32(len(coef))
+    for p in range(len(coef)):
+        for h in range(len(mean)):
+            out[p, h] = coef[p, h] - mean[h]
+    return out
+
+
+@helper
+def _scores(weights: Weights, values: Array, units: Array) -> Array:
+    scores = values @ centred(weights.coef)
+    of_units = units @ weights.head
+    for b in range(len(scores)):
+        for h in range(scores.shape[1]):
+            scores[b, h] += of_units[b, h] + weights.bias[0, h]
+    return scores
+
+
+@compiled
+def mean_loss(kind: int, scores: Array, targets: Array, weight: Array, which: Array) -> float:
+    """The rows' weighted loss. ``scores`` become its gradient."""
+    total, n_heads = 0.0, scores.shape[1]
+    for b in range(len(which)):
+        row, own = which[b], f32(0)
+        if kind == SQUARED:
+            for h in range(n_heads):
+                scores[b, h] -= targets[row, h]
+                own += scores[b, h] * scores[b, h] / f32(2)
+        elif kind == LOGISTIC:
+            score = scores[b, 0]
+            small = decay(abs(score))
+            own = np.log1p(small) + max(score, f32(0)) - score * targets[row, 0]
+            scores[b, 0] = (f32(1) if score > 0 else small) / (f32(1) + small) - targets[row, 0]
+        else:
+            top, mass = scores[b].max(), f32(0)
+            for h in range(n_heads):
+                own += targets[row, h] * (top - scores[b, h])
+                scores[b, h] = decay(top - scores[b, h])
+                mass += scores[b, h]
+            own += np.log(mass)
+            for h in range(n_heads):
+                scores[b, h] = scores[b, h] / mass - targets[row, h]
+        total += weight[row] * own
+        for h in range(n_heads):
+            scores[b, h] *= weight[row] / f32(len(which))
+    return total / len(which)
+
+
+@compiled
+def predict(form: Form, weights: Weights, rows: Located, which: Array, anchors: Located) -> Array:
+    """These rows' scores."""
+    scores = np.empty((len(which), weights.coef.shape[1]), f32)
+    for start in range(0, len(which), 512):
+        sums = embed(form, weights, batch_of(rows, which[start : start + 512], anchors))
+        places, points, units = _parts(form, weights, sums)
+        own = _scores(weights, _kernel(places, points, form.tail)[0], units)
+        for b in range(len(own)):
+            for h in range(own.shape[1]):
+                scores[start + b, h] = own[b, h]
+    return scores
+
+
+@helper
+def gradient(
+    form: Form,
+    weights: Weights,
+    batch: Batch,
+    targets: Array,
+    weight: Array,
+    which: Array,
+    out: Weights,
+) -> float:
+    """The batch's mean loss. Its gradient goes to ``out``, whose tables must be zero."""
+    sums = embed(form, weights, batch)
+    places, points, units = _parts(form, weights, sums)
+    values, slopes = _kernel(places, points, form.tail)
+    in_scores = _scores(weights, values, units)
+    loss = mean_loss(form.loss, in_scores, targets, weight, which)
+    in_coef = centred(values.T @ in_scores)
+    for p in range(len(in_coef)):
+        for h in range(in_coef.shape[1]):
+            out.coef[p, h] = in_coef[p, h]
+    out.bias.fill(0)
+    for b in range(len(in_scores)):
+        for h in range(in_scores.shape[1]):
+            out.bias[0, h] += in_scores[b, h]
+
+    pulls = in_scores @ centred(weights.coef).T
+    by_row, by_point = np.empty(len(places), f32), np.zeros(len(points), f32)
+    for b in range(len(pulls)):
+        row, row_slopes, total = pulls[b], slopes[b], f32(0)
+        for p in range(len(row)):
+            row[p] *= f32(2) * row_slopes[p]
+            total += row[p]
+            by_point[p] += row[p]
+        by_row[b] = total
+    towards_points, towards_rows, rank = pulls @ points, pulls.T @ places, form.rank
+    in_sums = aligned_zeros(len(sums), sums.shape[1])
+    for b in range(len(places)):
+        for r in range(rank):
+            in_sums[b, r] = by_row[b] * places[b, r] - towards_points[b, r]
+    for p in range(len(points)):
+        for r in range(rank):
+            out.offsets[p, r] = by_point[p] * points[p, r] - towards_rows[p, r]
+            in_sums[len(places) + p, r] = out.offsets[p, r]
+    if units.shape[1]:
+        np.dot(units.T, in_scores, out.head)
+        in_units = in_scores @ weights.head.T
+        for b in range(len(units)):
+            for r in range(units.shape[1]):
+                is_open = r < form.n_linear or units[b, r] > 0
+                in_sums[b, rank + r] = in_units[b, r] if is_open else f32(0)
+    _spread(form, weights, batch, in_sums, out)
+    return loss
+
+
+@helper
+def _spread(form: Form, weights: Weights, batch: Batch, in_sums: Array, out: Weights) -> None:
+    """Carry a gradient in the rows' sums back to what they looked up."""
+    low, share, plain = batch
+    n_numbers, tables, directions, origin = len(share), out.tables, out.directions, out.origin
+    origin.fill(0)
+    directions[:n_numbers].fill(0)
+    if plain.shape[1]:
+        np.dot(plain.T, in_sums, directions[n_numbers:])
+    for b in range(len(in_sums)):
+        add_rows(origin, 0, (f32(1),), in_sums, b)
+    for c in range(n_numbers):
+        for b in range(len(in_sums)):
+            add_rows(tables, low[c, b], (f32(1) - share[c, b],), in_sums, b)
+            add_rows(tables, low[c, b] + 1, (share[c, b],), in_sums, b)
+        start, curve, below = form.starts[c], rising_curve(form, weights, c), f32(0)
+        for k in range(start, start + len(curve)):
+            out.stretches[0, k] = below  # For now, the slopes in the curve before this knot.
+            for r in range(tables.shape[1]):
+                below += tables[k, r] * weights.directions[c, r]
+            add_rows(directions, c, (curve[k - start],), tables, k)
+            add_rows(tables, form.coarse[k], (f32(1) - form.coarse_share[k],), tables, k)
+            add_rows(tables, form.coarse[k] + 1, (form.coarse_share[k],), tables, k)
+        for k in range(1, len(curve)):  # A rise lowers the knots before it, or lifts those after.
+            moved = (below if k > len(curve) // 2 else f32(0)) - out.stretches[0, start + k]
+            out.stretches[0, start + k] = moved * (curve[k] - curve[k - 1])
+    for c in range(n_numbers, len(low)):
+        for b in range(len(in_sums)):
+            add_rows(tables, low[c, b], (f32(1),), in_sums, b)
+
+
+class Descent(NamedTuple):
+    """Adam's state. ``flat`` holds all weights, the tables first; the rest are of the others.
+
+    A table's rows share one step size for each kind of entry, so rare levels move little.
+    """
+
+    flat: Array
+    averaged: Array
+    rates: Array
+    shrinking: Array
+    mean: Array
+    power: Array
+    # For each row of the tables, what makes up for how seldom it is looked up.
+    boosts: Array
+    table_rates: Array
+    table_power: Array
+    # The steps so far, the position in the order of rows, and a random number.
+    counters: Array
+
+
+@helper
+def _move_table(
+    tables: Array,
+    slopes: Array,
+    boosts: Array,
+    rows: Array,
+    lanes: tuple[int, ...],
+    power: Array,
+    rates: Array,
+    pace: float,
+) -> None:
+    squares = np.zeros(tables.shape[1], f32)
+    for k in rows:
+        for r in range(len(squares)):
+            slopes[k, r] *= boosts[k]
+            squares[r] += slopes[k, r] * slopes[k, r]
+    for part in range(len(power)):
+        total = f32(0)
+        for r in range(lanes[part], lanes[part + 1]):
+            total += squares[r] / f32(lanes[part + 1] - lanes[part])
+        power[part] += (1 - _SMOOTHING) * (total - power[part])
+        for r in range(lanes[part], lanes[part + 1]):
+            squares[r] = pace * rates[part] / (np.sqrt(power[part]) + 1e-9)
+    for k in rows:
+        for r in range(len(squares)):
+            tables[k, r] -= squares[r] * slopes[k, r]
+            slopes[k, r] = 0
+
+
+@helper
+def _draw(order: Array, counters: Array, which: Array) -> None:
+    """The next rows of an order that is shuffled as it is read."""
+    for b in range(len(which)):
+        at = counters[1] = (counters[1] + 1) % len(order)
+        counters[2] = counters[2] * 6364136223846793005 + 1442695040888963407
+        other = at + (((counters[2] >> 33) & 0x7FFFFFFF) * (len(order) - at) >> 31)
+        order[at], order[other] = order[other], order[at]
+        which[b] = order[at]
+
+
+@compiled
+def descend(
+    form: Form,
+    weights: Weights,
+    slopes: Weights,
+    flat_slopes: Array,
+    state: Descent,
+    rows: Located,
+    targets: Array,
+    weight: Array,
+    order: Array,
+    anchors: Located,
+    noise: Array,
+    batch_size: int,
+    until: int,
+    n_steps: int,
+) -> None:
+    """Take the steps up to ``until``, of a schedule of ``n_steps``, on the rows in ``order``."""
+    which, first = np.full(batch_size, order[0]), weights.tables.size
+    batch, seen = batch_of(rows, which, anchors), np.zeros(len(weights.tables), np.int64)
+    lanes = 0, form.rank, form.rank + form.n_linear, weights.tables.shape[1]
+    every, touched = np.arange(len(seen)), np.arange(len(batch.plain))
+    others, other_slopes = state.flat[first:], flat_slopes[first:]
+    for step in range(state.counters[0] + 1, until + 1):
+        _draw(order, state.counters, which)
+        _fill(batch, 0, rows, which)
+        for b in range(batch_size if len(noise) else 0):
+            drawn = (which[b] + 7919 * step) % len(noise)
+            for c in range(noise.shape[1]):
+                batch.plain[b, c] += noise[drawn, c]
+        gradient(form, weights, batch, targets, weight, which, slopes)
+        schedule = min(1.0, step / _WARM_UP, 2 * (1 - step / n_steps) + 0.05)
+        pace = schedule * np.sqrt(1 - _SMOOTHING**step)
+        unbiased, mean, power = f32(pace / (1 - _MOMENTUM**step)), state.mean, state.power
+        for i in range(len(others)):
+            # The specks keep idle numbers from decaying into slow denormal ones.
+            mean[i] += f32(1 - _MOMENTUM) * (other_slopes[i] - mean[i]) + f32(1e-25)
+            power[i] += f32(1 - _SMOOTHING) * (other_slopes[i] ** 2 - power[i]) + f32(1e-30)
+            move = unbiased * mean[i] / (np.sqrt(power[i]) + f32(1e-9))
+            others[i] -= state.rates[i] * (move + f32(schedule) * state.shrinking[i] * others[i])
+        for t in range(len(form.starts) - 1):
+            start, end = form.starts[t], form.starts[t + 1]
+            if len(batch.share) <= t < len(batch.low) and end - start > len(batch.plain):
+                count = 0  # Of many levels, only the batch's are visited.
+                for k in batch.low[t]:
+                    if seen[k] != step:
+                        seen[k], touched[count] = step, k
+                        count += 1
+                visited = touched[:count]
+            else:
+                visited = every[start:end]
+            if state.table_rates[t, 0]:
+                _move_table(
+                    weights.tables,
+                    slopes.tables,
+                    state.boosts,
+                    visited,
+                    lanes,
+                    state.table_power[t],
+                    state.table_rates[t],
+                    pace,
+                )
+            else:
+                slopes.tables[start:end].fill(0)
+        if step % _AVERAGED_EVERY == 0 or step == n_steps:
+            kept = min(
+                1 - _AVERAGED_EVERY / max(step, _AVERAGED_EVERY),
+                (1 - 6 / (step + 20)) ** _AVERAGED_EVERY,
+            )
+            for i in range(len(state.flat)):
+                state.averaged[i] += f32(1 - kept) * (state.flat[i] - state.averaged[i])
+    state.counters[0] = until
