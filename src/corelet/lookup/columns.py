@@ -152,6 +152,8 @@ def study_columns(X: Matrix, layout: Layout, n_knots: int) -> Columns:
         np.ravel(np.asarray(X.mean(axis=0), float)),
         np.ones(layout.columns.max() + 1),
     )
+    for span in spans:  # No real row is a mixture of levels.
+        centre[span] = np.arange(len(span)) == centre[span].argmax()
     return Columns(layout, tuple(numbers), tuple(categories), tuple(plain), centre, relevance)
 
 

@@ -88,9 +88,9 @@ class Member:
             )
             shares /= np.sqrt(rarity)
             usual = np.log(usual / (1 - usual) if loss == steps.LOGISTIC else usual)
-        anchors = train[
-            np.argsort(rng.exponential(size=len(train)) / shares)[: n_points_of(recipe, len(usual))]
-        ]
+        order = np.argsort(rng.exponential(size=len(train)) / shares)
+        # All members have equally many, however few rows their own fold has.
+        anchors = np.resize(train[order], min(n_points_of(recipe, len(usual)), len(lesson.weight)))
         means = self.means.features(lesson.levels[anchors], lesson.parts[anchors])
         self.anchors = Located._make([*(part[anchors] for part in lesson.located[:3]), means])
         self.form = _form(columns, recipe, len(usual), loss)
@@ -159,7 +159,7 @@ class Member:
             recipe.direction_rate * unit,
             recipe.offset_rate / np.sqrt(rank),
         )
-        rate.coef[:], rate.head[form.n_linear :], rate.bias[:] = (
+        rate.coef[:], rate.head[form.n_linear : self._n_used - rank], rate.bias[:] = (
             coef_rate,
             coef_rate * recipe.head_rate,
             0.02,

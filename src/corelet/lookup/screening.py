@@ -58,6 +58,9 @@ def column_gains(
     gains = np.maximum(unseen + doubt * fitted, 0) + doubt * policy.FITTED_GAIN_WEIGHT * fitted
     if not gains.any():  # The trees found nothing, so they cannot say what to drop.
         return np.asarray(present / present.sum())
+    # Nor can they judge a column that varies only in rows that they did not learn from.
+    varies = np.ptp(bins[np.concatenate([fold.train for fold in folds[:2]])], axis=0) > 0
+    gains[present & (np.bincount(owners, varies, len(gains)) == 0)] = gains.mean()
     return np.where(gains >= policy.LEAST_COLUMN_GAIN * gains.sum(), gains / gains.sum(), 0)
 
 

@@ -280,6 +280,22 @@ def gradient(
 ) -> float:
     """The batch's mean loss. Its gradient goes to ``out``, whose tables must be zero."""
     sums = embed(form, weights, batch)
+    loss, in_sums = read_out(form, weights, sums, targets, weight, which, out)
+    _spread(form, weights, batch, in_sums, out)
+    return loss
+
+
+@helper
+def read_out(
+    form: Form,
+    weights: Weights,
+    sums: Array,
+    targets: Array,
+    weight: Array,
+    which: Array,
+    out: Weights,
+) -> tuple[float, Array]:
+    """The mean loss of these sums, and its gradient in them. That in what reads them is ``out``."""
     places, points, units = _parts(form, weights, sums)
     values, slopes = _kernel(places, points, form.tail)
     in_scores = _scores(weights, values, units)
@@ -318,8 +334,7 @@ def gradient(
             for r in range(units.shape[1]):
                 is_open = r < form.n_linear or units[b, r] > 0
                 in_sums[b, rank + r] = in_units[b, r] if is_open else f32(0)
-    _spread(form, weights, batch, in_sums, out)
-    return loss
+    return loss, in_sums
 
 
 @helper
@@ -403,7 +418,7 @@ def _move_table(
 
 
 @helper
-def _draw(order: Array, counters: Array, which: Array) -> None:
+def draw(order: Array, counters: Array, which: Array) -> None:
     """The next rows of an order that is shuffled as it is read."""
     for b in range(len(which)):
         at = counters[1] = (counters[1] + 1) % len(order)
@@ -411,6 +426,35 @@ def _draw(order: Array, counters: Array, which: Array) -> None:
         other = at + (((counters[2] >> 33) & 0x7FFFFFFF) * (len(order) - at) >> 31)
         order[at], order[other] = order[other], order[at]
         which[b] = order[at]
+
+
+@helper
+def move_weights(state: Descent, flat_slopes: Array, step: int, n_steps: int) -> float:
+    """Adam's step for all but the tables. It returns the pace for those."""
+    first = len(state.flat) - len(state.rates)
+    weights, slopes, mean, power = state.flat[first:], flat_slopes[first:], state.mean, state.power
+    schedule = min(1.0, step / _WARM_UP, 2 * (1 - step / n_steps) + 0.05)
+    pace = schedule * np.sqrt(1 - _SMOOTHING**step)
+    unbiased = f32(pace / (1 - _MOMENTUM**step))
+    for i in range(len(weights)):
+        # The specks keep idle numbers from decaying into slow denormal ones.
+        mean[i] += f32(1 - _MOMENTUM) * (slopes[i] - mean[i]) + f32(1e-25)
+        power[i] += f32(1 - _SMOOTHING) * (slopes[i] ** 2 - power[i]) + f32(1e-30)
+        move = unbiased * mean[i] / (np.sqrt(power[i]) + f32(1e-9))
+        weights[i] -= state.rates[i] * (move + f32(schedule) * state.shrinking[i] * weights[i])
+    return float(pace)
+
+
+@helper
+def average(state: Descent, step: int, n_steps: int) -> None:
+    """Every few steps, add the weights to their moving average."""
+    if step % _AVERAGED_EVERY == 0 or step == n_steps:
+        kept = min(
+            1 - _AVERAGED_EVERY / max(step, _AVERAGED_EVERY),
+            (1 - 6 / (step + 20)) ** _AVERAGED_EVERY,
+        )
+        for i in range(len(state.flat)):
+            state.averaged[i] += f32(1 - kept) * (state.flat[i] - state.averaged[i])
 
 
 @compiled
@@ -431,28 +475,19 @@ def descend(
     n_steps: int,
 ) -> None:
     """Take the steps up to ``until``, of a schedule of ``n_steps``, on the rows in ``order``."""
-    which, first = np.full(batch_size, order[0]), weights.tables.size
+    which = np.full(batch_size, order[0])
     batch, seen = batch_of(rows, which, anchors), np.zeros(len(weights.tables), np.int64)
     lanes = 0, form.rank, form.rank + form.n_linear, weights.tables.shape[1]
     every, touched = np.arange(len(seen)), np.arange(len(batch.plain))
-    others, other_slopes = state.flat[first:], flat_slopes[first:]
     for step in range(state.counters[0] + 1, until + 1):
-        _draw(order, state.counters, which)
+        draw(order, state.counters, which)
         _fill(batch, 0, rows, which)
         for b in range(batch_size if len(noise) else 0):
             drawn = (which[b] + 7919 * step) % len(noise)
             for c in range(noise.shape[1]):
                 batch.plain[b, c] += noise[drawn, c]
         gradient(form, weights, batch, targets, weight, which, slopes)
-        schedule = min(1.0, step / _WARM_UP, 2 * (1 - step / n_steps) + 0.05)
-        pace = schedule * np.sqrt(1 - _SMOOTHING**step)
-        unbiased, mean, power = f32(pace / (1 - _MOMENTUM**step)), state.mean, state.power
-        for i in range(len(others)):
-            # The specks keep idle numbers from decaying into slow denormal ones.
-            mean[i] += f32(1 - _MOMENTUM) * (other_slopes[i] - mean[i]) + f32(1e-25)
-            power[i] += f32(1 - _SMOOTHING) * (other_slopes[i] ** 2 - power[i]) + f32(1e-30)
-            move = unbiased * mean[i] / (np.sqrt(power[i]) + f32(1e-9))
-            others[i] -= state.rates[i] * (move + f32(schedule) * state.shrinking[i] * others[i])
+        pace = move_weights(state, flat_slopes, step, n_steps)
         for t in range(len(form.starts) - 1):
             start, end = form.starts[t], form.starts[t + 1]
             if len(batch.share) <= t < len(batch.low) and end - start > len(batch.plain):
@@ -477,11 +512,5 @@ def descend(
                 )
             else:
                 slopes.tables[start:end].fill(0)
-        if step % _AVERAGED_EVERY == 0 or step == n_steps:
-            kept = min(
-                1 - _AVERAGED_EVERY / max(step, _AVERAGED_EVERY),
-                (1 - 6 / (step + 20)) ** _AVERAGED_EVERY,
-            )
-            for i in range(len(state.flat)):
-                state.averaged[i] += f32(1 - kept) * (state.flat[i] - state.averaged[i])
+        average(state, step, n_steps)
     state.counters[0] = until
