@@ -26,7 +26,7 @@ LAYERS = [
     {"storage", "inspection"},
     {"inputs"},
     {"automatic", "theory"},
-    {"training", "condense"},
+    {"training", "condense", "distil"},
     {"solvers", "cover", "maps", "lookup"},
     {"problem"},
     {"validation"},

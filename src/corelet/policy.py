@@ -217,6 +217,45 @@ FITTED_GAIN_WEIGHT, DOUBTFUL_COLUMNS = 0.3, 30
 # Rows are wide, like pixels, if the gain is spread as if evenly over this many of their numbers.
 WIDE_SPREAD = 25
 
+# Students ---------------------------------------------------------------------------------------
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The form that a student starts with. Shares are of the budget."""
+
+    rank: float
+    rank_growth: float
+    spare_rank: int
+    is_additive: bool
+    most_curves: int
+    tables_share: float
+    points_share: float
+    most_points: int
+    focus: float
+
+
+STUDENTS = (
+    Plan(5, 0.35, 4, True, 4, 2.5, 0.5, 100, 0.4),
+    Plan(10, 0.4, 1, False, 2, 1.5, 1.2, 300, 0.25),
+)
+LESSON_GROWTH, LESSON_ROWS, LESSON_VALUES = 4, (10_000, 150_000), 50_000_000
+SWAP_CHANCE = (0.0, 0.2)
+STUDENT_LEVELS, STUDENT_WORDS, STUDENT_CURVES, STUDENT_POINTS, STUDENT_RANK = (
+    4000,
+    1200,
+    2000,
+    600,
+    40,
+)
+STEPS_BETWEEN_KNOTS, KNOTS_PER_ROOT = 300, 0.5
+STUDENT_BATCH, STUDENT_LENGTH, STUDENT_STAGES = 128, 3.5, (0.3, 0.07, 0.35)
+STUDENT_DIRECTION_RATE, STUDENT_ADDITIVE_RATE, STUDENT_CURVE_RATE = 0.03, 2.0, 0.02
+STUDENT_POINT_RATE, STUDENT_COEF_RATE, STUDENT_SPREAD, STUDENT_FURTHER = 0.05, 0.3, 0.9, 0.3
+LONE_GAIN, LEAST_STUDENT_GAIN = 0.1, 1e-5
+STUDENT_PACE, ROUNDING_PACE = 0.6, 0.1
+STUDENT_ADDITIVE_HEADS, FURTHER_CURVE_GAIN, FLASH_PER_POINT = 3, 0.25, 27
+PRUNING_ROUNDS, PRUNING_ROWS, PRUNING_PRIOR, PRUNING_RIDGE, KNOT_HARM = 6, 3000, 20, 0.2, 0.4
 
 # Warnings ---------------------------------------------------------------------------------------
 

@@ -12,6 +12,7 @@ from corelet.kernels.elementary import apply_profile
 from corelet.kernels.tables import add_vectors
 from corelet.model import Kernel
 from corelet.model.basis import PlainBasis, squared_norms
+from corelet.model.kernel import RATIONAL
 from corelet.rows import Rows, dense, parallel_map
 
 # Up to this width, dense points cost little memory and make every product quicker.
@@ -33,7 +34,7 @@ class Basis(PlainBasis):
     @staticmethod
     def rational(cross: Array, row_terms: Array, point_terms: Array, tail: int) -> Array:
         for block, rows, points in zip(cross, row_terms, point_terms, strict=True):
-            apply_profile(block, rows.ravel(), points.ravel(), -tail, False)
+            apply_profile(block, rows.ravel(), points.ravel(), tail - RATIONAL, False)
         return cross
 
     def at(self, points: Matrix) -> "Basis":

@@ -9,7 +9,7 @@ from numba.extending import intrinsic, overload
 
 from corelet._compile import compiled, formula
 from corelet._types import Array
-from corelet.model.kernel import at_least, decay, like, profile, rational, root
+from corelet.model.kernel import RATIONAL, at_least, decay, like, profile, rational, root
 
 # Without "reassoc", which would undo the two-part range reduction below.
 _OPTIONS = {"fastmath": {"contract"}, "forceinline": True, "error_model": "numpy"}
@@ -91,7 +91,7 @@ def apply_profile(
                 row[j] = profile(row[j] + row_term + point_terms[j], 0, False)
         elif order < 0 and not slope:
             for j in range(len(row)):
-                row[j] = rational(row[j] + row_term + point_terms[j], -order)[0]
+                row[j] = rational(row[j] + row_term + point_terms[j], order + RATIONAL)[0]
         else:
             for j in range(len(row)):
                 row[j] = profile(row[j] + row_term + point_terms[j], order, slope)

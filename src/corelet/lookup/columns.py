@@ -76,7 +76,7 @@ class Columns:
 
     def levels(self, X: Matrix) -> Array:
         """For each row and category, 1 plus the number of its level, or 0."""
-        return _levels(X, [category.features for category in self.categories])
+        return levels_of(X, [category.features for category in self.categories])
 
     def locate(self, X: Matrix, levels: Array) -> Located:
         """The rows' places in the tables, without mean features."""
@@ -106,7 +106,8 @@ def _locate(values: Array, knots: Array, starts: Array, low: Array) -> Array:
     return share
 
 
-def _levels(X: Matrix, spans: list[Array]) -> Array:
+def levels_of(X: Matrix, spans: list[Array]) -> Array:
+    """For each row and span of 0/1 features, 1 plus the number of the one that is set, or 0."""
     if not spans:
         return np.empty((X.shape[0], 0), np.intp)
     numbers = np.concatenate([1 + np.arange(len(span)) for span in spans])
@@ -133,7 +134,9 @@ def study_columns(X: Matrix, layout: Layout, n_knots: int) -> Columns:
         filled = x[~gaps[column]] if column in gaps and layout.roles[feature] == "number" else x
         values, counts = np.unique(filled, return_counts=True)
         if len(values) > 2 and not is_wide:
-            numbers.append(Number(column, feature, *_knots(values.astype(float), counts, n_knots)))
+            numbers.append(
+                Number(column, feature, *quantile_knots(values.astype(float), counts, n_knots))
+            )
         elif len(values) > 1:
             plain.append(
                 Plain(
@@ -143,7 +146,7 @@ def study_columns(X: Matrix, layout: Layout, n_knots: int) -> Columns:
     owners = np.unique(layout.columns[layout.roles == "category"]).tolist()
     spans = [np.flatnonzero(layout.columns == column) for column in owners]
     categories = []
-    for column, span, levels in zip(owners, spans, _levels(X, spans).T, strict=True):
+    for column, span, levels in zip(owners, spans, levels_of(X, spans).T, strict=True):
         counts = np.bincount(levels, minlength=len(span) + 1)
         is_common = (counts >= policy.LEAST_LEVEL_ROWS) & (np.arange(len(counts)) > 0)
         if np.count_nonzero(counts) > 1:
@@ -157,7 +160,7 @@ def study_columns(X: Matrix, layout: Layout, n_knots: int) -> Columns:
     return Columns(layout, tuple(numbers), tuple(categories), tuple(plain), centre, relevance)
 
 
-def _knots(values: Array, counts: Array, most: int) -> tuple[Array, Array]:
+def quantile_knots(values: Array, counts: Array, most: int) -> tuple[Array, Array]:
     """Knots at quantiles, in which no one value counts for more than a knot; and their curve."""
     shares = counts / counts.sum()
     ranks = np.cumsum(shares) - shares / 2

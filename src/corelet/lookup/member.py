@@ -49,13 +49,6 @@ class Lesson:
         return cls(columns.locate(rows.X, levels), levels, validation.parts(rows, N_PARTS), *taught)
 
 
-def loss_of(task: Supervised) -> int:
-    """The loop's number for the task's loss."""
-    if isinstance(task, Regression):
-        return steps.SQUARED
-    return steps.LOGISTIC if task.n_heads == 1 else steps.SOFTMAX
-
-
 def n_points_of(recipe: Recipe, n_heads: int) -> int:
     """The core points that a member has if there are enough rows."""
     return min(max(recipe.n_points, recipe.points_per_class * n_heads), recipe.most_points)
@@ -81,13 +74,8 @@ class Member:
         targets, weight = lesson.targets[train], lesson.weight[train]
         usual = np.average(targets, axis=0, weights=weight)
         shares = weight.astype(float)
-        if loss != steps.SQUARED:  # A rare class gets more than its share of the points.
-            usual = np.clip(usual, 1e-4, 1 - 1e-4)
-            rarity = targets @ usual + (1 - targets[:, 0]) * (1 - usual[0]) * (
-                loss == steps.LOGISTIC
-            )
-            shares /= np.sqrt(rarity)
-            usual = np.log(usual / (1 - usual) if loss == steps.LOGISTIC else usual)
+        if loss != steps.SQUARED:
+            shares, usual = steps.class_start(loss, targets, shares, usual)
         order = np.argsort(rng.exponential(size=len(train)) / shares)
         # All members have equally many, however few rows their own fold has.
         anchors = np.resize(train[order], min(n_points_of(recipe, len(usual)), len(lesson.weight)))
@@ -252,14 +240,9 @@ class Member:
                     least, best, self.best_step = loss, state.averaged.copy(), step
             yield step
         state.averaged[:] = best
-        self.scores = (
-            steps.predict(self.form, averaged, rows, held, self.anchors) * self._score_unit
-        )
-
-    @property
-    def _score_unit(self) -> float:
-        """The score of two classes is half their log odds."""
-        return 0.5 if self.form.loss == steps.LOGISTIC else 1.0
+        self.scores = steps.predict(
+            self.form, averaged, rows, held, self.anchors
+        ) * steps.score_unit(self.form.loss)
 
     def model(self) -> Lookup:
         """The model of the averaged weights, with every part of a column's vector in its table."""
@@ -306,7 +289,7 @@ class Member:
             weights.head[: self._n_used - form.rank],
         )
         scaled = (
-            self._score_unit * part
+            steps.score_unit(self.form.loss) * part
             for part in (steps.centred(weights.coef)[None], head[None], weights.bias[0])
         )
         return Lookup(mapping, form.tail, form.n_linear, places[None], *scaled)

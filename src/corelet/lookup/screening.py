@@ -15,7 +15,7 @@ from corelet.lookup.steps import Located
 from corelet.rows import parallel_map
 from corelet.validation import Fold
 
-_BINS, _DEPTH, _LEAST_LEAF, _RATE, _PENALTY = 64, 4, 8, 0.3, 1.0
+BINS, _DEPTH, _LEAST_LEAF, _RATE, _PENALTY = 64, 4, 8, 0.3, 1.0
 # Each tree sees this share of the columns, so that one which another can stand in for is found too.
 _COLUMN_SHARE = 0.6
 
@@ -31,21 +31,12 @@ def column_gains(
         lesson.levels, lesson.parts
     )
     bins, owners = _binned(columns, lesson.located._replace(means=means))
-    n_trees = int(np.clip(2 * targets.shape[1], policy.SCREENING_TREES, 3 * policy.SCREENING_TREES))
 
     def gains(at: int) -> Array:
         rng = np.random.default_rng([seed, at])
         train, held = (rng.permutation(part)[: policy.SCREENING_ROWS] for part in folds[at])
         which = np.r_[train, held]
-        offered = np.argsort(rng.random((n_trees, len(owners))))[
-            :, : int(np.ceil(_COLUMN_SHARE * len(owners)))
-        ]
-        own = (
-            np.ascontiguousarray(bins[which].T),
-            np.ascontiguousarray(targets[which].T),
-            weight[which],
-        )
-        return _boost(*own, len(train), has_classes, np.ascontiguousarray(offered))
+        return tree_gains(bins[which], targets[which], weight[which], len(train), has_classes, rng)
 
     fitted, unseen = (
         np.bincount(owners, own, len(columns.relevance))
@@ -64,6 +55,17 @@ def column_gains(
     return np.where(gains >= policy.LEAST_COLUMN_GAIN * gains.sum(), gains / gains.sum(), 0)
 
 
+def tree_gains(
+    bins: Array, targets: Array, weight: Array, n_train: int, has_classes: bool, rng: np.random.Generator
+) -> Array:
+    """Each feature's gain on the first ``n_train`` rows, which grow the trees, and on the rest."""
+    n_trees = int(np.clip(2 * targets.shape[1], policy.SCREENING_TREES, 3 * policy.SCREENING_TREES))
+    order = np.argsort(rng.random((n_trees, bins.shape[1])))
+    offered = order[:, : int(np.ceil(_COLUMN_SHARE * bins.shape[1]))]
+    bins, targets, offered = map(np.ascontiguousarray, (bins.T, targets.T, offered))
+    return _boost(bins, targets, weight, n_train, has_classes, offered)
+
+
 def _binned(columns: Columns, rows: Located) -> tuple[Array, Array]:
     """Bins of shape (rows, features), and each feature's column."""
     starts, n_numbers = columns.starts, len(columns.numbers)
@@ -71,7 +73,7 @@ def _binned(columns: Columns, rows: Located) -> tuple[Array, Array]:
     at = rows.low - starts[:-1].astype(np.int32)
     at[:, :n_numbers] += rows.share > 0.5
     is_few = np.array([True] * n_numbers + [not has_means(c) for c in columns.categories], bool)
-    parts = [(at * np.minimum(_BINS / sizes, 1).astype(np.float32))[:, is_few]]
+    parts = [(at * np.minimum(BINS / sizes, 1).astype(np.float32))[:, is_few]]
     owners = [
         np.array([n.column for n in columns.numbers] + [c.column for c in columns.categories], int)[
             is_few
@@ -85,7 +87,7 @@ def _binned(columns: Columns, rows: Located) -> tuple[Array, Array]:
         if len(own):
             low = values.min(axis=0)
             parts.append(
-                (values - low) * ((_BINS - 1) / np.maximum(values.max(axis=0) - low, 1e-9))
+                (values - low) * ((BINS - 1) / np.maximum(values.max(axis=0) - low, 1e-9))
             )
             owners.append(np.asarray(own))
     return np.hstack([part.astype(np.uint8) for part in parts]), np.concatenate(owners)
@@ -95,7 +97,6 @@ def _binned(columns: Columns, rows: Located) -> tuple[Array, Array]:
 def _boost(
     bins: Array, targets: Array, weight: Array, n_train: int, has_classes: bool, offered: Array
 ) -> Array:
-    """Each feature's gain on the first ``n_train`` rows, which grow the trees, and on the rest."""
     gains, scores = np.zeros((2, len(bins))), np.empty(targets.shape, np.float32)
     for h in range(len(targets)):
         mean = (weight * targets[h]).sum() / weight.sum()
@@ -120,28 +121,28 @@ def _grow(
     least = _LEAST_LEAF * terms[:n_train, 1].mean()
     for level in range(_DEPTH):
         n_nodes = 1 << level
-        best, feature, cut = np.zeros(n_nodes), np.zeros(n_nodes, np.intp), np.full(n_nodes, _BINS)
-        sums, leaves = np.empty((n_nodes * _BINS, 2), np.float32), np.repeat(values, 2)
+        best, feature, cut = np.zeros(n_nodes), np.zeros(n_nodes, np.intp), np.full(n_nodes, BINS)
+        sums, leaves = np.empty((n_nodes * BINS, 2), np.float32), np.repeat(values, 2)
         for f in offered:
             sums.fill(0)
             own = bins[f]
             for i in range(n_train):
-                slot = node[i] * np.uint32(_BINS) + own[i]
+                slot = node[i] * np.uint32(BINS) + own[i]
                 sums[slot, 0] += terms[i, 0]
                 sums[slot, 1] += terms[i, 1]
             for n in range(n_nodes):
                 slope, curve, left_slope, left_curve = 0.0, 0.0, 0.0, 0.0
-                for b in range(n * _BINS, (n + 1) * _BINS):
+                for b in range(n * BINS, (n + 1) * BINS):
                     slope, curve = slope + sums[b, 0], curve + sums[b, 1]
                 whole = slope**2 / (curve + _PENALTY)
-                for b in range(n * _BINS, (n + 1) * _BINS):
+                for b in range(n * BINS, (n + 1) * BINS):
                     left_slope, left_curve = left_slope + sums[b, 0], left_curve + sums[b, 1]
                     if sums[b, 1] > 0 and least <= left_curve <= curve - least:
                         left = left_slope / (left_curve + _PENALTY)
                         right = (slope - left_slope) / (curve - left_curve + _PENALTY)
                         gain = left * left_slope + right * (slope - left_slope) - whole
                         if gain > best[n]:
-                            best[n], feature[n], cut[n] = gain, f, b - n * _BINS
+                            best[n], feature[n], cut[n] = gain, f, b - n * BINS
                             leaves[2 * n], leaves[2 * n + 1] = left, right
                 if level == 0:
                     values[0] = slope / (curve + _PENALTY)

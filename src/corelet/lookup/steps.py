@@ -14,10 +14,30 @@ import corelet.kernels.elementary  # noqa: F401  (It makes the kernel's formula 
 from corelet._compile import LANES, add_rows, compiled, helper
 from corelet._types import Array
 from corelet.model.kernel import decay, rational
+from corelet.problem.tasks import Regression, Supervised
 
 SQUARED, LOGISTIC, SOFTMAX = range(3)
 _MOMENTUM, _SMOOTHING, _WARM_UP, _AVERAGED_EVERY = 0.9, 0.98, 10, 4
 f32 = np.float32
+
+
+def loss_of(task: Supervised) -> int:
+    """The loop's number for the task's loss."""
+    if isinstance(task, Regression):
+        return SQUARED
+    return LOGISTIC if task.n_heads == 1 else SOFTMAX
+
+
+def score_unit(loss: int) -> float:
+    """What the loop's scores are worth in a model's. That of two classes is half their log odds."""
+    return 0.5 if loss == LOGISTIC else 1.0
+
+
+def class_start(loss: int, targets: Array, weight: Array, usual: Array) -> tuple[Array, Array]:
+    """Each row's claim to a core point, larger in a rare class; and the scores of ``usual``."""
+    usual = np.clip(usual, 1e-4, 1 - 1e-4)
+    rarity = targets @ usual + (1 - targets[:, 0]) * (1 - usual[0]) * (loss == LOGISTIC)
+    return weight / np.sqrt(rarity), np.log(usual / (1 - usual) if loss == LOGISTIC else usual)
 
 
 class Form(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from corelet._types import Array, Matrix
-from corelet.model.kernel import Kernel, profile
+from corelet.model.kernel import Kernel, profile, rational
 
 # Past this share of non-zeros, a tile of sparse rows is quicker to multiply as a dense one.
 _DENSE_SHARE = 0.04
@@ -52,7 +52,7 @@ class PlainBasis:
     @staticmethod
     def rational(cross: Array, row_terms: Array, point_terms: Array, tail: int) -> Array:
         """The rational kernel of several members, from the parts of their squared distances."""
-        return np.asarray(profile(cross + row_terms + point_terms, -tail, False))
+        return np.asarray(rational(cross + row_terms + point_terms, tail)[0])
 
     def __init__(self, kernel: Kernel, points: Matrix, dtype: DTypeLike) -> None:
         self.kernel, self.points, self.dtype = kernel, points, np.dtype(dtype)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 KERNEL_NAMES = ("rbf", "matern", "poly", "linear")
+# Taken from a tail, this gives an order that no other kernel has.
+RATIONAL = 10
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class Kernel:
 
     @property
     def order(self) -> int:
-        """``2 * nu`` for Matérn, 0 for RBF, and minus its ``degree`` for the rational kernel."""
+        """``2 * nu`` for Matérn, 0 for RBF, and its tail less 10 for the rational kernel."""
         if self.name == "rational":
-            return -self.degree
+            return self.degree - RATIONAL
         return round(2 * self.nu) if self.name == "matern" else 0
 
     def polynomial(self, t: Any, *, slope: bool = False) -> Any:
@@ -52,7 +54,7 @@ class Kernel:
 def profile(t: Any, order: int, slope: bool) -> Any:
     """The value, or its derivative in ``t``, of an isotropic kernel."""
     if order < 0:
-        value, in_t = rational(t, -order)
+        value, in_t = rational(t, order + RATIONAL)
         return in_t if slope else value
     t = at_least(t, 0.0)  # Rounding can leave a squared distance just under zero.
     if order == 0:
@@ -67,10 +69,14 @@ def profile(t: Any, order: int, slope: bool) -> Any:
 
 
 def rational(t: Any, tail: int) -> tuple[Any, Any]:
-    """The lookup model's kernel ``(1 + t / tail) ** -tail`` and its slope, for a tail of 1, 2 or 4.
+    """The lookup model's kernel ``(1 + t / tail) ** -tail``, and its slope.
 
-    It needs no exponential, and tends to RBF as the tail grows.
+    It needs no exponential. The tail is 1, 2 or 4, towards RBF; or -4, where it ends at ``t = 4``.
     """
+    if tail < 0:
+        base = at_least(like(1, t) + t * like(1 / tail, t), 0.0)
+        cube = base * base * base
+        return cube * base, -cube
     base = like(tail, t) / (like(tail, t) + at_least(t, 0.0))
     value = base * base if tail > 1 else base
     value = value * value if tail > 2 else value

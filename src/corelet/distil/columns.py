@@ -1,0 +1,159 @@
+"""How a student reads each column: a number as an integer among knots, a category as a level."""
+
+from corelet.distil.lesson import Lesson
+from corelet.lookup.screening import BINS, tree_gains
+from corelet.lookup.steps import SQUARED
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from corelet import policy
+from corelet._types import Array, Matrix
+from corelet.lookup.columns import levels_of, quantile_knots
+from corelet.model.compact import Grid, knot_codes, knot_offsets
+from corelet.rows import dense
+from corelet.tables.encoding import Layout
+
+# Integers stay so small that the distance between any two fits an int32_t.
+_LARGEST = 2**30 - 2**21
+
+
+class Scaling(NamedTuple):
+    """For each feature, ``value = feature * scale + offset``, and the feature of a gap or NaN."""
+
+    offset: Array
+    scale: Array
+    fill: Array
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One column of a lesson's rows.
+
+    A number's ``cells`` are steps from its middle, or NaN, and it keeps some of them as knots. A
+    category's count its ``features`` from 1, and it keeps some of those as levels.
+    """
+
+    column: int
+    features: Array
+    cells: Array
+    kept: Array
+    grid: Grid | None = None
+
+    @property
+    def size(self) -> int:
+        """The entries of its table."""
+        return len(self.kept) + 1
+
+    def positions(self) -> Array:
+        """Each row's entry. Between two knots it has a fraction."""
+        entries = np.arange(1, self.size, dtype=np.float32)
+        if self.grid is not None:
+            return np.nan_to_num(np.interp(self.cells, self.kept, entries), copy=False)
+        table = np.zeros(len(self.features) + 1, np.float32)
+        table[self.kept] = entries
+        return np.asarray(table[self.cells])
+
+    def keeping(self, is_kept: Array) -> "Reader":
+        """With only some of its knots or levels."""
+        return replace(self, kept=self.kept[is_kept])
+
+
+def readers_of(
+    X: Matrix, n_real: int, layout: Layout, scaling: Scaling, n_knots: int, words: Array
+) -> list[Reader]:
+    """One for each number that varies, then for each category, and then for each of ``words``."""
+    roles, readers = layout.roles, list[Reader | None]()
+    marks = {layout.columns[f]: f for f in np.flatnonzero(roles == "gap")}
+    numbers = np.flatnonzero(roles == "number")
+    for feature, x in zip(numbers, dense(X[:, numbers]).T.copy(), strict=True):
+        column = int(layout.columns[feature])
+        features = np.array([feature, *([marks[column]] if column in marks else [])])
+        if column in marks:
+            x[np.ravel(dense(X[:, marks[column]])) > 0] = np.nan
+        own = (float(part[feature]) for part in scaling)
+        readers.append(_number(column, features, x, n_real, n_knots, *own))
+    owners = np.unique(layout.columns[roles == "category"]).tolist()
+    spans = [np.flatnonzero(layout.columns == column) for column in owners]
+    for column, span, cells in zip(owners, spans, levels_of(X, spans).T.copy(), strict=True):
+        counts = np.bincount(cells[:n_real], minlength=len(span) + 1)[1:]
+        order = np.argsort(-counts, kind="stable")[: policy.STUDENT_LEVELS]
+        common = order[counts[order] >= min(policy.LEAST_LEVEL_ROWS, counts.max())]
+        readers.append(Reader(column, span, cells, common + 1) if np.ptp(cells) else None)
+    present = dense((X[:, words] > 0).T) if len(words) else []
+    for word, cells in zip(words, present, strict=True):
+        own = np.array([word]), cells.astype(np.uint8), np.ones(1, int)
+        readers.append(Reader(int(layout.columns[word]), *own))
+    return [reader for reader in readers if reader is not None]
+
+
+def _number(
+    column: int,
+    features: Array,
+    x: Array,
+    n_real: int,
+    n_knots: int,
+    offset: float,
+    scale: float,
+    fill: float,
+) -> Reader | None:
+    real = x[: n_real : -(-n_real // policy.KNOT_ROWS)]
+    seen, counts = np.unique(real[~np.isnan(real)], return_counts=True)
+    if len(seen) + len(features) < 3 or not len(seen):
+        return None
+    values = seen.astype(float) * scale + offset
+    knots = quantile_knots(values, counts, n_knots)[0] if len(values) > 1 else values
+    noise = 4 * np.finfo(x.dtype).eps * (np.abs(seen) * scale + np.abs(values))
+    unit = 10.0 ** -_decimals(values, knots, noise)
+    median = int(np.searchsorted(np.cumsum(counts), counts.sum() / 2))
+    middle = (np.rint(values[median] / unit) * unit - offset) / scale
+    grid = Grid(*np.float32([middle, unit / scale, middle if np.isnan(fill) else fill]).tolist())
+    steps = ((knots - offset) / scale - grid.middle) / grid.step
+    kept = np.unique(knot_offsets(knot_codes(np.rint(steps))))
+    cells = ((x - grid.middle) / grid.step).astype(np.float32)
+    return Reader(column, features, cells, kept if len(kept) > 1 else kept[0] + np.arange(2), grid)
+
+
+def _decimals(values: Array, knots: Array, noise: Array) -> int:
+    """As many as the values have; but no more than tell the knots well apart, or fit 32 bits."""
+    fitting = int(np.floor(np.log10(_LARGEST / 2 / max(np.abs(values).max(), 1e-30))))
+    gaps = np.diff(knots) if len(knots) > 1 else np.ones(1)
+    enough = max(int(np.ceil(np.log10(policy.STEPS_BETWEEN_KNOTS / np.quantile(gaps, 0.1)))), 0)
+    for decimals in range(min(enough, fitting)):
+        if (np.abs(values - np.round(values, decimals)) <= noise).all():
+            return decimals
+    return min(enough, fitting)
+
+
+def telling_words(X: Matrix, targets: Array, features: Array, most: int) -> Array:
+    """Those of these features of text whose presence says most about the targets."""
+    if not len(features) or not most:
+        return features[:0]
+    present = sparse.csc_matrix(X[:, features] > 0, dtype=np.float32)
+    counts, centred = np.diff(present.indptr), targets - targets.mean(axis=0)
+    spread = counts * (1 - counts / len(targets)) + policy.MEAN_PRIOR
+    gains = np.square(present.T @ centred).sum(axis=1) / spread
+    best = np.argsort(-gains, kind="stable")[:most]
+    return np.asarray(features[np.sort(best[gains[best] > 0])])
+
+
+def gains_of(readers: list[Reader], lesson: Lesson, rng: np.random.Generator) -> Array:
+    """Each one's share in the teacher's answers: in a few small trees, and a little by itself."""
+    rows = rng.permutation(len(lesson.weight))[: policy.SCREENING_ROWS]
+    targets, bins = lesson.targets[rows], np.empty((len(rows), len(readers)), np.uint8)
+    centred, alone = targets - targets.mean(axis=0), np.zeros(len(readers))
+    for at, reader in enumerate(readers):
+        entries = np.rint(replace(reader, cells=reader.cells[rows]).positions()).astype(np.intp)
+        sums = sparse.csr_matrix((np.ones(len(rows)), (entries, np.arange(len(rows))))) @ centred
+        means = sums / (np.bincount(entries)[:, None] + policy.MEAN_PRIOR)
+        alone[at] = (sums * means).sum()
+        if reader.grid is None:
+            entries = np.argsort(np.argsort(means[:, 0]))[entries]
+        bins[:, at] = entries * min(BINS / reader.size, 1)
+    if not readers:
+        return alone
+    has_classes = lesson.loss != SQUARED
+    in_trees = tree_gains(bins, targets, lesson.weight[rows], len(rows), has_classes, rng)[0]
+    return np.asarray(in_trees / (in_trees.sum() or 1) + policy.LONE_GAIN * alone / (alone.sum() or 1))
