@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from corelet.estimators.matching import GradientMatching
     from corelet.estimators.one_class import CoresetOneClassSVM
     from corelet.estimators.search import CoresetSearchCV
+    from corelet.estimators.shrinking import shrink
     from corelet.estimators.svr import CoresetSVR
     from corelet.estimators.table_encoder import TableEncoder
     from corelet.experiments.additive import AdditiveModel
@@ -36,6 +37,7 @@ __all__ = [
     "export",
     "load",
     "save",
+    "shrink",
 ]
 
 # Imported on first use, so that the command line's help does not wait for scikit-learn.
@@ -55,6 +57,7 @@ _HOMES = {
     "TableEncoder": "estimators.table_encoder",
     "load": "model_file",
     "save": "model_file",
+    "shrink": "estimators.shrinking",
 }
 
 register_former_modules()

@@ -105,12 +105,10 @@ RIDGE_CELL_ROWS, RIDGE_WIDENING, MAX_RIDGE_ROWS, RIDGE_TRIAL_CELLS = 600, 2.0, 3
 LEAST_PLACED_ROWS = 800
 # Ranks are scaled by this power of their columns' shares of the trees' gain.
 RANKS_FOCUS = 0.15
-# The bytes of a model's arrays that its file spends on their names and headers.
-ARCHIVE_BYTES = 2200
+# A model's numbers are stored in fewer bits if its scores then move by this share of their spread.
+ROUNDING_ERROR = 0.003
 # Of a splitter's splits, an automatic model uses at most so many: each costs a fit.
 MOST_SPLITS = 10
-# A machine on patches takes about this many bytes for each picture that it learns from.
-PATCH_BYTES = 1000
 # Text is hashed into this many features for its words, and as many for its characters.
 TEXT_FEATURES = 1 << 15
 # An array is standardised if a column lies this many deviations from 0, which float32 would blur.
@@ -166,7 +164,6 @@ class Recipe:
     evenness: float = 0.5
     # Noise on plain features, in their deviations.
     noise: float = 0.0
-    n_members: int = AUTO_FOLDS
 
 
 GENERAL = Recipe()
@@ -218,44 +215,67 @@ FITTED_GAIN_WEIGHT, DOUBTFUL_COLUMNS = 0.3, 30
 WIDE_SPREAD = 25
 
 # Students ---------------------------------------------------------------------------------------
+# These were tuned on splits of the training rows of the benchmark's tables, at 2 and 4 kB.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The form that a student starts with. Shares are of the budget."""
+    """The form that a student starts with, before it is pruned."""
 
+    # The dimensions of a place in 2 kB; and how many more than the columns they may be.
     rank: float
-    rank_growth: float
     spare_rank: int
+    # Whether each score has a unit of its own, if there are few.
     is_additive: bool
     most_curves: int
+    # Its tables and its points start at up to these shares of the budget.
     tables_share: float
     points_share: float
     most_points: int
+    # A column's first scale, and its rates, follow this power of its gain.
     focus: float
 
 
-STUDENTS = (
-    Plan(5, 0.35, 4, True, 4, 2.5, 0.5, 100, 0.4),
-    Plan(10, 0.4, 1, False, 2, 1.5, 1.2, 300, 0.25),
-)
-LESSON_GROWTH, LESSON_ROWS, LESSON_VALUES = 4, (10_000, 150_000), 50_000_000
-SWAP_CHANCE = (0.0, 0.2)
-STUDENT_LEVELS, STUDENT_WORDS, STUDENT_CURVES, STUDENT_POINTS, STUDENT_RANK = (
-    4000,
-    1200,
-    2000,
-    600,
-    40,
-)
-STEPS_BETWEEN_KNOTS, KNOTS_PER_ROOT = 300, 0.5
-STUDENT_BATCH, STUDENT_LENGTH, STUDENT_STAGES = 128, 3.5, (0.3, 0.07, 0.35)
-STUDENT_DIRECTION_RATE, STUDENT_ADDITIVE_RATE, STUDENT_CURVE_RATE = 0.03, 2.0, 0.02
-STUDENT_POINT_RATE, STUDENT_COEF_RATE, STUDENT_SPREAD, STUDENT_FURTHER = 0.05, 0.3, 0.9, 0.3
-LONE_GAIN, LEAST_STUDENT_GAIN = 0.1, 1e-5
+# The narrow one wins on tables of steps, and the wide one on smooth tables and many classes.
+STUDENTS = (Plan(5, 4, True, 4, 1.8, 0.4, 100, 0.4), Plan(9, 1, False, 3, 1.2, 1.0, 300, 0.25))
+STUDENT_ADDITIVE_HEADS = 3
+# The rank follows this power of the budget, and the knots its root.
+RANK_GROWTH, KNOTS_PER_ROOT = 0.42, 0.45
+# A student has at most so many points for the root of its real rows, and one for so much flash.
+POINTS_PER_ROOT, FLASH_PER_POINT = 4, 32
+# Up to these counts, no sum in the export's integers can overflow.
+STUDENT_CURVES, STUDENT_POINTS, STUDENT_RANK = 2000, 600, 40
+# It considers so many numbers, so many words, and so many levels of a category.
+STUDENT_FEATURES, STUDENT_LEVELS = 1200, 4000
+# A column's gain is that in small trees, plus this share of what it explains alone. A further curve
+# is taken to gain this share of the last, and none is made for less than the least.
+LONE_GAIN, FURTHER_CURVE_GAIN, LEAST_STUDENT_GAIN = 0.1, 0.25, 1e-5
+# A lesson has so many times the real rows, within these bounds, and at most so many values.
+LESSON_GROWTH, LESSON_ROWS, LESSON_VALUES = 8, (10_000, 200_000), 50_000_000
+# In a mixed row each column comes from another row, with a chance in this range. At most 0.05
+# costs 2% of the loss, and at most 0.2 costs 0.5%.
+SWAP_CHANCE = (0.0, 0.4)
+# A number keeps enough decimals for so many steps between most of its knots.
+STEPS_BETWEEN_KNOTS = 300
+# Steps for the root of the real rows; the shares of them before, between and after the rounds of
+# pruning; and how many times more follow a teacher that took more than one ensemble, or any other.
+STUDENT_LENGTH, STUDENT_STAGES, STUDENT_EFFORT = 50, (0.3, 0.1, 0.4), 2.5
+STUDENT_BATCH = 128
+# Adam's rates. That of the additive units is beside that of directions.
+STUDENT_DIRECTION_RATE, STUDENT_ADDITIVE_RATE, STUDENT_CURVE_RATE = 0.025, 2.0, 0.02
+STUDENT_POINT_RATE, STUDENT_COEF_RATE = 0.1, 0.25
+# Their shares after pruning, and after rounding.
 STUDENT_PACE, ROUNDING_PACE = 0.6, 0.1
-STUDENT_ADDITIVE_HEADS, FURTHER_CURVE_GAIN, FLASH_PER_POINT = 3, 0.25, 27
-PRUNING_ROUNDS, PRUNING_ROWS, PRUNING_PRIOR, PRUNING_RIDGE, KNOT_HARM = 6, 3000, 20, 0.2, 0.4
+# The first places' spread, and a further curve's share of a first one's effect.
+STUDENT_SPREAD, STUDENT_FURTHER = 1.1, 0.3
+# Pruning takes so many rounds, and judges on so many rows. An entry with so few of them is half
+# judged by its table's mean.
+PRUNING_ROUNDS, PRUNING_ROWS, PRUNING_PRIOR = 4, 3000, 20
+# The ridge that keeps terms from making up for each other on those rows alone; and the share of a
+# lost knot's harm that its neighbours cannot make up for.
+PRUNING_RIDGE, KNOT_HARM = 0.2, 0.3
+# ``shrink`` holds out this share of the rows, and without a limit it keeps to this size.
+SHRINK_HELD_SHARE, SHRINK_SIZE = 0.1, "32kB"
 
 # Warnings ---------------------------------------------------------------------------------------
 

@@ -27,7 +27,7 @@ from corelet.validation import Fold
 
 @dataclass(frozen=True)
 class Search:
-    """The rows behind any ``front`` map, their folds, and the bytes that a machine may take."""
+    """The rows behind any ``front`` map, and their folds."""
 
     rows: Block
     layout: Layout
@@ -35,14 +35,8 @@ class Search:
     folds: list[Fold]
     contest: Contest
     settings: Settings
-    budget: float
     # Whether to try more than the first ensemble.
     is_best: bool
-
-    @property
-    def may_be_large(self) -> bool:
-        """Whether the budget allows about a number for every value in the rows."""
-        return self.is_best and bool(self.budget > 2 * self.rows.X.size)
 
     @cached_property
     def _studied(self) -> Columns:
@@ -85,10 +79,10 @@ class Search:
         )
         return bool(n_trained.min() >= max(len(self.folds) - 1, 1))
 
-    def first_folds(self, least: int = 1) -> list[Fold]:
+    def first_folds(self) -> list[Fold]:
         """As many folds as hold enough rows to judge by."""
         n_scored = np.cumsum([len(fold.held) for fold in self.folds])
-        return self.folds[: max(int(np.searchsorted(n_scored, policy.AUTO_SCORED_ROWS)) + 1, least)]
+        return self.folds[: int(np.searchsorted(n_scored, policy.AUTO_SCORED_ROWS)) + 1]
 
     def gain(self, earlier: list[Entry], which: Array, scores: Array) -> float:
         """The share by which scores of some held-out rows would improve on the earlier entries."""

@@ -41,7 +41,7 @@ class RidgeCells:
         ensembles = {
             entry.name: entry.machine for entry in earlier if isinstance(entry.machine, Lookup)
         }
-        if not (search.may_be_large and ensembles):
+        if not (search.is_best and ensembles):
             return []
         rows, held = (search.rows[part] for part in search.folds[0])
         columns = search.columns(replace(policy.GENERAL, focus=policy.RANKS_FOCUS))

@@ -110,21 +110,19 @@ class Contest:
         gain, noise = mean_gain(old.losses, new.losses, self.held.weight)
         return gain > max(policy.AUTO_DEVIATIONS * noise, -policy.AUTO_LEAST_GAIN * self.score(old))
 
-    def choose(self, entries: list[Entry], budget: float) -> Blend:
+    def choose(self, entries: list[Entry]) -> Blend:
         """The smallest entry that is level with the best, and any that then add to it."""
-        members = self.among(entries)._choose(entries, budget)  # noqa: SLF001
+        members = self.among(entries)._choose(entries)  # noqa: SLF001
         return self.among(members).blend(*members)
 
-    def _choose(self, entries: list[Entry], budget: float) -> Sequence[Entry]:
+    def _choose(self, entries: list[Entry]) -> Sequence[Entry]:
         if len(entries) == 1:
             return entries
         singles = sorted(map(self.blend, entries), key=lambda blend: blend.n_bytes)
-        singles = [blend for blend in singles if blend.n_bytes <= budget] or singles[:1]
         best = max(singles, key=self.score)
         chosen = next(blend for blend in singles if not self.is_better(best, blend))
         for single in singles:
-            is_new = all(single.members[0] is not member for member in chosen.members)
-            if is_new and chosen.n_bytes + single.n_bytes <= budget:
+            if all(single.members[0] is not member for member in chosen.members):
                 larger = self.blend(*chosen.members, *single.members)
                 chosen = larger if self.is_better(larger, chosen) else chosen
         for member in chosen.members:  # One that was taken early may add nothing now.

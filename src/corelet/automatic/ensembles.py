@@ -11,9 +11,9 @@ from corelet.automatic.candidate import Search
 from corelet.automatic.contest import Entry
 from corelet.lookup.columns import study_columns
 from corelet.lookup.ensemble import Trainer
-from corelet.lookup.member import Lesson, Member, factored, mean_of
-from corelet.lookup.sizing import in_16_bits, is_factored, within
+from corelet.lookup.member import Lesson, Member, mean_of
 from corelet.model import Machine
+from corelet.model.basis import PlainBasis
 from corelet.model.maps import Patches, Projection
 from corelet.model.schema import machine_bytes
 from corelet.policy import Recipe
@@ -35,13 +35,11 @@ class Ensemble:
         if self.is_further and (not search.is_best or search.is_wide):
             return []
         name, recipe = self._recipe(search)
-        recipe = within(recipe, search.columns(recipe), task.n_heads, search.budget)
         trainer = Trainer(search.columns(recipe), recipe, task, seeds.stream(settings.seed, name))
         lesson = Lesson.of(search.rows, trainer.columns, task, settings.validation)
-        is_whole = recipe.n_members >= policy.AUTO_FOLDS
-        folds = list(enumerate(search.folds if is_whole else search.first_folds(recipe.n_members)))
+        folds = list(enumerate(search.folds))
         members: list[Member] = []
-        if self.is_further and search.budget == np.inf:
+        if self.is_further:
             members = trainer.on_folds(lesson, folds[:2])
             scores = np.vstack([member.scores for member in members])
             gain = search.gain(earlier, np.arange(len(scores)), scores)
@@ -50,17 +48,16 @@ class Ensemble:
             if gain > policy.SMOOTH_LEAD:
                 members, trainer = [], replace(trainer, recipe=_grown(recipe))
         members += trainer.on_folds(lesson, folds[len(members) :])
-        kept = members if is_whole else members[: recipe.n_members]
-        machine = _machine(kept, search.rows.X[:100])
+        machine = _machine(members, search.rows.X[:100])
         n_trained = int(np.mean([len(fold.train) for _, fold in folds]))
         share = np.mean([member.best_step for member in members]) / trainer.n_steps(n_trained)
-        may_grow = name == "general" and search.budget == np.inf
+        may_grow = name == "general"
         refit = partial(
             _refit, trainer=trainer, share=share / np.sqrt(n_trained), may_grow=may_grow
         )
         scores = np.vstack([member.scores for member in members]).astype(float)
-        title = f"{len(kept)} {name} lookup model" + "s" * (len(kept) > 1)
-        needs_refit = len(kept) == 1 or not search.trains_on_all
+        title = f"{len(members)} {name} lookup model" + "s" * (len(members) > 1)
+        needs_refit = len(members) == 1 or not search.trains_on_all
         return [Entry(title, machine, scores, machine_bytes(machine), refit, needs_refit)]
 
     def _recipe(self, search: Search) -> tuple[str, Recipe]:
@@ -86,9 +83,14 @@ def _grown(recipe: Recipe) -> Recipe:
 
 
 def _machine(members: list[Member], X: Matrix) -> Machine:
-    if len(members) == 1 and is_factored(members[0].recipe):
-        return in_16_bits(factored(members[0]), X)
-    return in_16_bits(mean_of([member.model() for member in members]), X)
+    """With numbers of 16 bits, or else of 32, if those give these rows nearly the same scores."""
+    machine = mean_of([member.model() for member in members])
+    scores = machine.scores(X, PlainBasis)
+    for short in map(machine.rounded, (np.float16, np.float32)):
+        error = np.abs(short.scores(X, PlainBasis) - scores).mean()
+        if error <= policy.ROUNDING_ERROR * scores.std():
+            return short
+    return machine
 
 
 def _refit(

@@ -40,7 +40,7 @@ class PlainMachine:
     def enter(self, search: Search, earlier: list[Entry]) -> list[Entry]:
         is_small = len(search.rows) <= policy.SMALL_TABLE_ROWS
         suits = isinstance(search.front, Patches) or (
-            search.may_be_large and search.front is None and (is_small or search.has_many_numbers)
+            search.is_best and search.front is None and (is_small or search.has_many_numbers)
         )
         if not (suits and (is_small or self.suits_large)):
             return []

@@ -37,14 +37,13 @@ CANDIDATES: list[Candidate] = [
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asks of the model. ``budget`` is the bytes that its machine may take."""
+    """What the user asks of the model."""
 
     task: Supervised
     measure: Measure | None
     layout: Layout
     image_shape: tuple[int, ...] | None
     is_best: bool
-    budget: float = np.inf
 
 
 @dataclass(frozen=True)
@@ -77,6 +76,11 @@ class Choice:
     history: dict[str, list[Any]]
     has_near_copies: bool
 
+    @property
+    def took_long(self) -> bool:
+        """Whether the rows called for more than the first ensemble."""
+        return [member.name.split()[1] for member in self.blend.members] != ["general"]
+
     def refitted(self, data: Dataset, settings: Settings) -> Machine:
         """The same blend of these rows, with no new search."""
         if self.front.map is not None or (data.is_sparse and self.front.makes_dense):
@@ -91,10 +95,7 @@ def choose(data: Dataset, settings: Settings, request: Request) -> Choice:
     """Choose on a sample, then fit what was chosen on all the rows."""
     pilot = data.sample(policy.AUTO_ROWS, settings.memory / 8, seeds.stream(settings.seed, "pilot"))
     choice = pilot.rows.apply(partial(_choose, settings=portable(data, settings), request=request))
-    # Only a machine whose size does not grow with the rows can keep a size limit.
-    if pilot is data or (
-        request.budget < np.inf and count_points(choice.machine) > 2 * policy.GENERAL.most_points
-    ):
+    if pilot is data:
         return choice
     return replace(choice, machine=choice.refitted(data, settings))
 
@@ -108,13 +109,11 @@ def _choose(rows: Block, settings: Settings, request: Request) -> Choice:
     folds = _folds(rows, settings.validation, settings.seed)
     held = Scored.join(Scored.of(rows[fold.held], np.empty(len(fold.held))) for fold in folds)
     contest = Contest(held, request.task, request.measure)
-    search = Search(
-        rows, request.layout, front.map, folds, contest, settings, request.budget, request.is_best
-    )
+    search = Search(rows, request.layout, front.map, folds, contest, settings, request.is_best)
     entries: list[Entry] = []
     for candidate in CANDIDATES:
         entries += candidate.enter(search, entries)
-    blend = contest.choose(entries, request.budget)
+    blend = contest.choose(entries)
     data = Dataset.scan(split(rows), np.arange(request.task.n_strata))
     machines = [m.refit(data, settings) if m.needs_refit else m.machine for m in blend.members]
     if front.seen is not None:
@@ -129,10 +128,10 @@ def _choose(rows: Block, settings: Settings, request: Request) -> Choice:
 def _narrow(rows: Block, settings: Settings, request: Request) -> tuple[Front, Block, Request]:
     """The front, the dense rows behind it, and what is asked of their machine."""
     seed = seeds.stream(settings.seed, "front")
-    if request.image_shape is not None and request.budget > policy.PATCH_BYTES * len(rows):
+    if request.image_shape is not None:
         settings.progress("Learning patches", 0, None)
-        front = Front(patches := learn_patches(rows.X, request.image_shape, seed))
-        rows, n_bytes = front.apply(rows), patches.axes.nbytes
+        front = Front(learn_patches(rows.X, request.image_shape, seed))
+        rows = front.apply(rows)
     elif isinstance(rows.X, np.ndarray) or rows.X.shape[1] <= policy.SPARSE_FEATURES:
         return Front(), Front().apply(rows), request
     elif "text" not in (roles := request.layout.roles) and "category" in roles:
@@ -143,14 +142,7 @@ def _narrow(rows: Block, settings: Settings, request: Request) -> tuple[Front, B
             rows, request.task, settings.validation.folds(rows, 3, seed)
         )
         front = Front(projection, rows := rows.with_rows(X))
-        n_bytes = 2 * projection.linear.size + 3 * len(projection.used)
-    return (
-        front,
-        rows,
-        replace(
-            request, layout=Layout.of_numbers(rows.X.shape[1]), budget=request.budget - n_bytes
-        ),
-    )
+    return front, rows, replace(request, layout=Layout.of_numbers(rows.X.shape[1]))
 
 
 def _folds(rows: Block, validation: Validation, seed: int) -> list[Fold]:

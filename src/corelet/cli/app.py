@@ -77,7 +77,7 @@ def train(
         workspace,
         speaker,
     ):
-        model = replace(model, auto=model.auto or model.effort is not None)
+        model = replace(model, auto=model.auto or bool(model.effort or model.max_flash))
         task = fit.task_for(model)
         # Flags are checked before the file is read. Those that leave the task open suit classes.
         fit.estimator_for(model, task or "classification", fitting.seed)

@@ -136,6 +136,10 @@ class Model:
     max_size: Annotated[
         str | None, _option(None, "With --auto: the largest file, such as 32kB.")
     ] = None
+    max_flash: Annotated[
+        str | None,
+        _option(None, "A model of integers whose C fits in this, such as 4kB. Implies --auto."),
+    ] = None
     effort: Annotated[
         _Effort | None, _option(None, "'fast' fits one ensemble, and 'best' more. Implies --auto.")
     ] = None

@@ -11,6 +11,7 @@ from corelet.estimators.encoded import EncodedModel
 from corelet.model import Classes
 from corelet.model.archive import read_archive
 from corelet.model.parts import count_points
+from corelet.report.headlines import chip_headlines
 from corelet.rows.memory import format_size
 from corelet.tables.encoding import MatrixEncoding
 from corelet.tables.vocabulary import quote_some
@@ -55,9 +56,22 @@ def inspect(path: Path, as_json: bool) -> None:
         "split": estimator.split_,
         "n_features": encoding.n_features,
         "kept_rows": len(estimator.kept_rows_.y) if hasattr(estimator, "kept_rows_") else 0,
+        "chip": (cost := model.footprint()) and cost._asdict(),
+        "fidelity": getattr(estimator, "fidelity_", None),
         **_class_facts(model),
     }
-    shown = ("loss", "C", "epsilon", "theta", "mu", "solver", "max_size", "scoring", "effort")
+    shown = (
+        "loss",
+        "C",
+        "epsilon",
+        "theta",
+        "mu",
+        "solver",
+        "max_size",
+        "max_flash",
+        "scoring",
+        "effort",
+    )
     settings = [f"{k} = {v}" for k, v in facts["params"].items() if k in shown and v is not None]
     lines = [
         ("File", f"{format_size(facts['bytes'])}, format version {facts['format_version']}"),
@@ -65,9 +79,12 @@ def inspect(path: Path, as_json: bool) -> None:
         ("Kernel", f"{machine.kernel.name}, gamma = {facts['gamma']:.4g}"),
         ("Core points", f"{facts['n_core']:,}, of {encoding.n_features:,} features"),
     ]
+    lines += [
+        (title, f"{figure} {remark}") for title, figure, remark in chip_headlines(facts["chip"])
+    ]
     if "classes" in facts:
         lines.append(("Classes", quote_some(facts["classes"], 20)))
-    for key in ("probabilities", "threshold", "split", "kept_rows"):
+    for key in ("probabilities", "threshold", "split", "kept_rows", "fidelity"):
         lines += [(key.replace("_", " ").capitalize(), str(facts[key]))] if facts.get(key) else []
     if "candidate" in estimator.history_:
         facts["history"] = estimator.history_

@@ -1,31 +1,22 @@
 """How a student reads each column: a number as an integer among knots, a category as a level."""
 
-from corelet.distil.lesson import Lesson
-from corelet.lookup.screening import BINS, tree_gains
-from corelet.lookup.steps import SQUARED
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from corelet import policy
 from corelet._types import Array, Matrix
+from corelet.distil.lesson import Lesson
 from corelet.lookup.columns import levels_of, quantile_knots
+from corelet.lookup.screening import BINS, tree_gains
+from corelet.lookup.steps import SQUARED
 from corelet.model.compact import Grid, knot_codes, knot_offsets
 from corelet.rows import dense
-from corelet.tables.encoding import Layout
+from corelet.tables.encoding import Layout, Scaling
 
 # Integers stay so small that the distance between any two fits an int32_t.
 _LARGEST = 2**30 - 2**21
-
-
-class Scaling(NamedTuple):
-    """For each feature, ``value = feature * scale + offset``, and the feature of a gap or NaN."""
-
-    offset: Array
-    scale: Array
-    fill: Array
 
 
 @dataclass(frozen=True)
@@ -36,7 +27,6 @@ class Reader:
     category's count its ``features`` from 1, and it keeps some of those as levels.
     """
 
-    column: int
     features: Array
     cells: Array
     kept: Array
@@ -46,6 +36,12 @@ class Reader:
     def size(self) -> int:
         """The entries of its table."""
         return len(self.kept) + 1
+
+    @property
+    def n_shapes(self) -> int:
+        """How many curves over its table can differ by more than a constant."""
+        has_gaps = self.grid is None or len(self.features) > 1
+        return len(self.kept) - 1 + has_gaps
 
     def positions(self) -> Array:
         """Each row's entry. Between two knots it has a fraction."""
@@ -62,35 +58,34 @@ class Reader:
 
 
 def readers_of(
-    X: Matrix, n_real: int, layout: Layout, scaling: Scaling, n_knots: int, words: Array
+    lesson: Lesson, layout: Layout, scaling: Scaling, n_knots: int, takes_text: bool
 ) -> list[Reader]:
-    """One for each number that varies, then for each category, and then for each of ``words``."""
-    roles, readers = layout.roles, list[Reader | None]()
+    """One for each number that varies, then for each category, and then for each word."""
+    X, n_real, roles, readers = lesson.X, lesson.n_real, layout.roles, list[Reader | None]()
     marks = {layout.columns[f]: f for f in np.flatnonzero(roles == "gap")}
-    numbers = np.flatnonzero(roles == "number")
+    numbers = _telling(X, lesson.targets, np.flatnonzero(roles == "number"))
     for feature, x in zip(numbers, dense(X[:, numbers]).T.copy(), strict=True):
         column = int(layout.columns[feature])
         features = np.array([feature, *([marks[column]] if column in marks else [])])
         if column in marks:
             x[np.ravel(dense(X[:, marks[column]])) > 0] = np.nan
         own = (float(part[feature]) for part in scaling)
-        readers.append(_number(column, features, x, n_real, n_knots, *own))
+        readers.append(_number(features, x, n_real, n_knots, *own))
     owners = np.unique(layout.columns[roles == "category"]).tolist()
     spans = [np.flatnonzero(layout.columns == column) for column in owners]
-    for column, span, cells in zip(owners, spans, levels_of(X, spans).T.copy(), strict=True):
+    for span, cells in zip(spans, levels_of(X, spans).T.copy(), strict=True):
         counts = np.bincount(cells[:n_real], minlength=len(span) + 1)[1:]
         order = np.argsort(-counts, kind="stable")[: policy.STUDENT_LEVELS]
         common = order[counts[order] >= min(policy.LEAST_LEVEL_ROWS, counts.max())]
-        readers.append(Reader(column, span, cells, common + 1) if np.ptp(cells) else None)
-    present = dense((X[:, words] > 0).T) if len(words) else []
-    for word, cells in zip(words, present, strict=True):
-        own = np.array([word]), cells.astype(np.uint8), np.ones(1, int)
-        readers.append(Reader(int(layout.columns[word]), *own))
+        readers.append(Reader(span, cells, common + 1) if np.ptp(cells) else None)
+    if takes_text and "text" in roles:
+        words = _telling(present := X > 0, lesson.targets, np.flatnonzero(roles == "text"))
+        for word, cells in zip(words, dense(present[:, words].T).view(np.uint8), strict=True):
+            readers.append(Reader(np.array([word]), cells, np.ones(1, int)))
     return [reader for reader in readers if reader is not None]
 
 
 def _number(
-    column: int,
     features: Array,
     x: Array,
     n_real: int,
@@ -109,11 +104,13 @@ def _number(
     unit = 10.0 ** -_decimals(values, knots, noise)
     median = int(np.searchsorted(np.cumsum(counts), counts.sum() / 2))
     middle = (np.rint(values[median] / unit) * unit - offset) / scale
-    grid = Grid(*np.float32([middle, unit / scale, middle if np.isnan(fill) else fill]).tolist())
+    grid = Grid(
+        *np.array([middle, unit / scale, middle if np.isnan(fill) else fill], np.float32).tolist()
+    )
     steps = ((knots - offset) / scale - grid.middle) / grid.step
     kept = np.unique(knot_offsets(knot_codes(np.rint(steps))))
     cells = ((x - grid.middle) / grid.step).astype(np.float32)
-    return Reader(column, features, cells, kept if len(kept) > 1 else kept[0] + np.arange(2), grid)
+    return Reader(features, cells, kept if len(kept) > 1 else kept[0] + np.arange(2), grid)
 
 
 def _decimals(values: Array, knots: Array, noise: Array) -> int:
@@ -127,15 +124,17 @@ def _decimals(values: Array, knots: Array, noise: Array) -> int:
     return min(enough, fitting)
 
 
-def telling_words(X: Matrix, targets: Array, features: Array, most: int) -> Array:
-    """Those of these features of text whose presence says most about the targets."""
-    if not len(features) or not most:
-        return features[:0]
-    present = sparse.csc_matrix(X[:, features] > 0, dtype=np.float32)
-    counts, centred = np.diff(present.indptr), targets - targets.mean(axis=0)
-    spread = counts * (1 - counts / len(targets)) + policy.MEAN_PRIOR
-    gains = np.square(present.T @ centred).sum(axis=1) / spread
-    best = np.argsort(-gains, kind="stable")[:most]
+def _telling(X: Matrix, targets: Array, features: Array) -> Array:
+    """Those of these features that alone say most about the targets, if there are too many."""
+    if len(features) <= policy.STUDENT_FEATURES:
+        return features
+    own, centred = X[:, features].astype(np.float32), targets - targets.mean(axis=0)
+    squares = np.ravel(np.asarray((own.power(2) if sparse.issparse(own) else own**2).sum(axis=0)))
+    spread = squares - np.ravel(np.asarray(own.sum(axis=0))) ** 2 / len(targets)
+    gains = np.square(own.T @ centred).sum(axis=1) / (
+        np.maximum(spread, 0) + 1e-3 * spread.mean() + 1e-30
+    )
+    best = np.argsort(-gains, kind="stable")[: policy.STUDENT_FEATURES]
     return np.asarray(features[np.sort(best[gains[best] > 0])])
 
 
@@ -156,4 +155,6 @@ def gains_of(readers: list[Reader], lesson: Lesson, rng: np.random.Generator) ->
         return alone
     has_classes = lesson.loss != SQUARED
     in_trees = tree_gains(bins, targets, lesson.weight[rows], len(rows), has_classes, rng)[0]
-    return np.asarray(in_trees / (in_trees.sum() or 1) + policy.LONE_GAIN * alone / (alone.sum() or 1))
+    return np.asarray(
+        in_trees / (in_trees.sum() or 1) + policy.LONE_GAIN * alone / (alone.sum() or 1)
+    )

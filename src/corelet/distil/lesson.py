@@ -1,6 +1,5 @@
 """What a student learns from: real rows and mixtures of them, with the teacher's answers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,35 +7,58 @@ from scipy import sparse
 
 from corelet import policy
 from corelet._types import Array, Matrix
+from corelet.kernels import Basis
 from corelet.lookup import steps
+from corelet.model import Machine
 from corelet.model.outputs import log_proba
-from corelet.problem.tasks import Regression, Supervised
+from corelet.problem.tasks import Regression, Task
 from corelet.rows import block_slices, parallel_map, stack
+from corelet.tables.encoding import Layout
+
+# A text's features are swapped in so many groups, as if each were a column.
+_TEXT_GROUPS = 16
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """Rows with the teacher's probabilities or numbers, and weights that have a mean of 1."""
+    """Rows with the teacher's probabilities or numbers. The first ``n_real`` are real ones."""
 
     X: Matrix
     targets: Array
     weight: Array
     loss: int
+    n_real: int
 
     @classmethod
-    def of(cls, X: Matrix, scores: Array, weight: Array, task: Supervised) -> "Lesson":
-        """From the teacher's scores."""
+    def of(cls, X: Matrix, scores: Array, weight: Array, task: Task) -> "Lesson":
+        """From the teacher's scores, and the real rows' weights."""
         targets, loss = scores, steps.loss_of(task)
         if not isinstance(task, Regression):
             targets = np.exp(log_proba(scores, 1.0))[:, -task.n_heads :]
-        own = (np.ascontiguousarray(a, np.float32) for a in (targets, weight / weight.mean()))
-        return cls(X, next(own), next(own), loss)
+        shares = np.resize(weight / weight.mean(), len(scores)).astype(np.float32)
+        return cls(X, np.ascontiguousarray(targets, np.float32), shares, loss, len(weight))
+
+    def errors(self, machine: Machine, rows: Array) -> Array:
+        """By how much a machine's numbers miss the teacher's."""
+        return np.asarray(machine.scores(self.X[rows], Basis) - self.targets[rows])
+
+    def loss_of(self, machine: Machine) -> float:
+        """Its mean loss, on a sample of the rows."""
+        rows = np.arange(0, len(self.weight), -(-len(self.weight) // policy.STOPPING_ROWS))
+        scores = (machine.scores(self.X[rows], Basis) / steps.score_unit(self.loss)).astype("f4")
+        return steps.mean_loss(self.loss, scores, self.targets, self.weight, rows)
 
 
-def n_lesson_rows(n_rows: int, n_values: float) -> int:
-    """How many rows teach, real ones included, if each has this many values."""
-    wanted = np.clip(policy.LESSON_GROWTH * n_rows, *policy.LESSON_ROWS)
-    return int(max(min(wanted, policy.LESSON_VALUES / max(n_values, 1)), n_rows))
+def most_rows(X: Matrix, layout: Layout, memory: float) -> int:
+    """How many rows like these a lesson may have."""
+    n_read = np.isin(layout.roles, ("number", "text")).sum() + layout.columns.max() + 1
+    n_values = max(X.size / X.shape[0], min(n_read / 2, policy.STUDENT_FEATURES), 1)
+    return int(min(policy.LESSON_VALUES, memory / 32) / n_values) + 1
+
+
+def n_lesson_rows(n_real: int, most: int) -> int:
+    """How many rows teach, real ones included."""
+    return int(max(min(np.clip(policy.LESSON_GROWTH * n_real, *policy.LESSON_ROWS), most), n_real))
 
 
 def donors(n_rows: int, n_columns: int, n_all: int, rng: np.random.Generator) -> tuple[Array, ...]:
@@ -49,9 +71,10 @@ def donors(n_rows: int, n_columns: int, n_all: int, rng: np.random.Generator) ->
     return own, other, is_swapped
 
 
-def mixed_rows(X: Matrix, columns: Array, rng: np.random.Generator) -> tuple[Matrix, Array]:
-    """The rows, and after them copies with a few ``columns`` from other rows; and their sources."""
-    n_all = n_lesson_rows(X.shape[0], X.size / X.shape[0])
+def mixed_rows(X: Matrix, layout: Layout, n_all: int, rng: np.random.Generator) -> Matrix:
+    """The rows, and after them copies that have a few columns from other rows."""
+    groups = (layout.roles == "text") * (np.arange(X.shape[1]) % _TEXT_GROUPS)
+    columns = np.unique(layout.columns * _TEXT_GROUPS + groups, return_inverse=True)[1]
     own, other, is_swapped = donors(X.shape[0], columns.max() + 1, n_all, rng)
 
     def part(at: slice) -> Matrix:
@@ -62,9 +85,11 @@ def mixed_rows(X: Matrix, columns: Array, rng: np.random.Generator) -> tuple[Mat
             half.data *= is_swapped[at][half.row, columns[half.col]] == takes_swapped
         return halves[0].tocsr() + halves[1].tocsr()
 
-    return stack(parallel_map(part, block_slices(n_all))), own
+    return stack(parallel_map(part, block_slices(n_all)))
 
 
-def scores_of(teacher: Callable[[Matrix], Array], X: Matrix) -> Array:
+def scores_of(teacher: Machine, X: Matrix) -> Array:
     """The teacher's scores, on all threads."""
-    return np.vstack(parallel_map(lambda part: teacher(X[part]), block_slices(X.shape[0])))
+    return np.vstack(
+        parallel_map(lambda part: teacher.scores(X[part], Basis), block_slices(X.shape[0]))
+    )

@@ -23,12 +23,12 @@ _LEAST_POINTS = 2
 def n_bytes_of(student: Student) -> int:
     """What its numbers take on a chip."""
     points = student.places.size + student.coef.size
-    return points + sum(_part_bytes(part, student.n_lanes) for part in student.parts)
+    return int(points) + sum(_part_bytes(part, student.n_lanes) for part in student.parts)
 
 
 def _part_bytes(part: Part, n_lanes: int) -> int:
     reader = part.reader
-    return flash.table_bytes(reader.size, len(part.curves), n_lanes, reader.grid is not None)
+    return int(flash.table_bytes(reader.size, len(part.curves), n_lanes, reader.grid is not None))
 
 
 def sensitivities(
@@ -64,17 +64,19 @@ def tidied(student: Student, metric: Array) -> Student:
     parts, shift = [], np.zeros(student.n_lanes)
     for part in student.parts:
         mean = part.curves @ part.mass
-        curves, directions = part.curves - mean[:, None], part.directions
-        shift += mean @ directions
-        if len(curves) > 1:
-            gram = curves * part.mass @ curves.T
-            root = np.linalg.cholesky(gram + (1e-6 * np.trace(gram) + 1e-12) * np.eye(len(gram)))
-            curves, directions = np.linalg.solve(root, curves), root.T @ directions
+        curves, shift = part.curves - mean[:, None], shift + mean @ part.directions
+        if not part.mass[0]:  # An unknown level is taken for a typical one.
+            curves[:, 0] = 0
+        # Rare entries count for a little more, or their values would leave no digits for others.
+        gram = curves * (part.mass + 0.05 / part.reader.size) @ curves.T
+        if len(curves) == 1:
+            root = np.sqrt(gram) + 1e-6
+            curves, directions = curves / root, part.directions * root
+        else:
+            root = np.linalg.cholesky(gram + 1e-4 * np.eye(len(gram)))
+            curves, directions = np.linalg.solve(root, curves), root.T @ part.directions
             turn = np.linalg.eigh(directions @ metric @ directions.T)[1][:, ::-1]
             curves, directions = turn.T @ curves, turn.T @ directions
-        else:
-            scale = max(np.sqrt(curves[0] ** 2 @ part.mass), np.abs(curves).max() / 6) or 1
-            curves, directions = curves / scale, directions * scale
         parts.append(replace(part, curves=curves, directions=directions))
     return replace(student, parts=tuple(parts)).shifted(shift)
 

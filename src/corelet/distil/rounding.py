@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from corelet._types import Array
+from corelet.distil.lesson import Lesson
 from corelet.distil.student import Student
 from corelet.lookup import steps
 from corelet.model.compact import Compact, knot_codes
@@ -18,8 +19,10 @@ _FINEST = 2 / 256
 Tuner = Callable[[Student, Collection[str]], Student]
 
 
-def rounded(student: Student, width: int, loss: int, tune: Tuner | None = None) -> Compact:
-    """The model in bytes, for rows of so many features."""
+def rounded(
+    student: Student, lesson: Lesson, is_for_chip: bool, tune: Tuner | None = None
+) -> Compact:
+    """The model in bytes."""
     tune = tune or (lambda student, frozen: student)
     rank, is_place = student.rank, np.arange(student.n_lanes) < student.rank
     counts = np.array([len(part.curves) for part in student.parts], int)
@@ -54,7 +57,7 @@ def rounded(student: Student, width: int, loss: int, tune: Tuner | None = None) 
     numbers = [reader for reader in readers if reader.grid is not None]
     features = [r.features if r.grid else r.features[r.kept - 1] for r in readers]
     machine = Compact(
-        width,
+        lesson.X.shape[1],
         np.array([reader.size for reader in readers], int),
         counts,
         np.array(list(map(len, features)), int),
@@ -67,8 +70,9 @@ def rounded(student: Student, width: int, loss: int, tune: Tuner | None = None) 
         coef,
         student.bias,
         np.array([*sum_units, place_unit, coef_unit]),
+        is_for_chip,
     )
-    return machine.rescaled(steps.score_unit(loss), 0, "float64")
+    return machine.rescaled(steps.score_unit(lesson.loss), 0, "float64")
 
 
 def _unit(values: Array, largest: int) -> float:

@@ -89,15 +89,12 @@ def descend(
     weight: Array,
     order: Array,
     batch_size: int,
-    until: int,
     n_steps: int,
-) -> float:
-    """Take the steps up to ``until``, of a schedule of ``n_steps``. It returns their mean loss."""
-    which, total, first = np.full(batch_size, order[0]), 0.0, state.counters[0]
-    for step in range(first + 1, until + 1):
+) -> None:
+    """Take all the steps of a schedule."""
+    which = np.full(batch_size, order[0])
+    for step in range(1, n_steps + 1):
         draw(order, state.counters, which)
-        total += gradient(form, curves, weights, positions, targets, weight, which, slopes)
+        gradient(form, curves, weights, positions, targets, weight, which, slopes)
         move_weights(state, flat_slopes, step, n_steps)
         average(state, step, n_steps)
-    state.counters[0] = until
-    return float(total / (until - first))

@@ -89,8 +89,8 @@ class Student:
         rng: np.random.Generator,
         pace: float = 1.0,
         frozen: Collection[str] = (),
-    ) -> tuple["Student", float]:
-        """After so many steps, with its loss in the last quarter of them."""
+    ) -> "Student":
+        """After so many steps, in which the ``frozen`` fields of its weights stay."""
         (curves, values), n_heads = self.curves(), len(self.bias)
         n_linear, nothing = self.n_lanes - self.rank, np.empty((0, self.n_lanes))
         start = Weights(
@@ -124,9 +124,8 @@ class Student:
         n_rows = len(lesson.weight)
         taught = self.positions(slice(None), n_rows), lesson.targets, lesson.weight
         fixed = form, curves, views(flat), views(slopes), slopes, state, *taught, np.arange(n_rows)
-        for until in (3 * n_steps // 4, n_steps):
-            loss = steps.descend(*fixed, policy.STUDENT_BATCH, until, n_steps)
-        return self._with(views(state.averaged.astype(float))), loss
+        steps.descend(*fixed, policy.STUDENT_BATCH, n_steps)
+        return self._with(views(state.averaged.astype(float)))
 
     def _set_rates(self, rates: Weights, loss: int) -> None:
         counts = [len(part.curves) for part in self.parts]

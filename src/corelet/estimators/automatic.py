@@ -13,6 +13,7 @@ from corelet import policy
 from corelet._compat import public, with_score
 from corelet._types import Array, Matrix, Progress, warn
 from corelet.automatic.search import Choice, Request, choose
+from corelet.automatic.teaching import lesson_from
 from corelet.estimators.base import (
     COMMON_CONSTRAINTS,
     COUNT,
@@ -22,21 +23,21 @@ from corelet.estimators.base import (
     draw_seed,
     fitting,
 )
+from corelet.estimators.limits import Limits, fitted_state, learn_within
 from corelet.estimators.predictor import Classifier, Regressor, Updatable
 from corelet.inputs import arrays, raw
 from corelet.inputs.folds import validation_for, with_splits
 from corelet.inputs.format import InputFormat, labels_of
-from corelet.inspection.explaining import importances, typical_row
+from corelet.inspection.explaining import typical_row
 from corelet.kernels import Kernel
 from corelet.kernels.device import check_device_name, find_device
-from corelet.model import Cells, Classes, Machine, Model, Pairs, Quantities
+from corelet.model import Cells, Classes, Compact, Machine, Model, Pairs, Quantities
 from corelet.model.parts import leaves
 from corelet.problem import Problem, losses
 from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Classification, Regression, Supervised
 from corelet.rows import Dataset, seeds
-from corelet.rows.memory import format_size, memory_budget, parse_size
-from corelet.storage.fields import file_content, format_size_of
+from corelet.rows.memory import memory_budget
 from corelet.tables.encoding import MatrixEncoding, TableEncoding
 from corelet.training.scoring import class_measure, number_measure, with_threshold
 from corelet.training.settings import Settings
@@ -52,9 +53,8 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "device": [str, None],
     "effort": [StrOptions({"best", "fast"})],
     "cv": [StrOptions({"time"}), *CV],
+    "max_flash": [COUNT, str, None],
 }
-# A model that is still too large is fitted again in this share of the budget.
-_SHRINKING = 0.85
 
 
 class Automatic(Updatable):
@@ -85,13 +85,17 @@ class Automatic(Updatable):
     ) -> Callable[[Dataset], None]:
         """Fit, and return the means to fit that choice to more rows. For corelet's own use."""
         with fitting(self) as progress:
-            self.__dict__.pop("kept_rows_", None)
+            for name in ("kept_rows_", "fidelity_"):
+                self.__dict__.pop(name, None)
+            Limits.of(self)  # Their errors are better met before the work.
             X, y, sample_weight, groups = arrays.in_one_order(X, y, sample_weight, groups)
             data, request, source = self._encode(X, y, sample_weight)
             validation = validation_for(data, groups, self.cv)
             validation = with_splits(validation, self.cv, (X, y, groups), policy.MOST_SPLITS)
             settings = self._settings(request.task, validation, progress)
-            choice = self._fit_within_size(data, settings, request, source)
+            choice = choose(data, settings, request)
+            self.history_ = with_score({k: np.array(v) for k, v in choice.history.items()})
+            self._take(choice, data, settings, source)
             if choice.has_near_copies:
                 warn(NEAR_COPIES)
             _warn_of_a_guess(choice.blend.held, request.task)
@@ -128,45 +132,35 @@ class Automatic(Updatable):
             validation=validation,
         )
 
-    def _excess(self, source: InputFormat) -> float:
-        """By how many bytes the file would pass ``max_size``."""
-        if self.max_size is None:
-            return -np.inf
-        is_outer = "input_format_" not in vars(self) and source.encoding.precision == "float32"
-        size = len(file_content(self, source if is_outer else None))
-        return size - parse_size(self.max_size, "`max_size`")
+    def _take(self, choice: Choice, data: Dataset, settings: Settings, source: InputFormat) -> None:
+        """Keep the chosen machine, or if that passes a limit, a student of it."""
+        held, layout, task = choice.blend.held, source.encoding.layout, settings.problem.task
+        probe = data.rows.sample(np.full(len(data.strata), 400 / data.n_rows), seeds.PROBE)
+        X, limits = probe.collect().X, Limits.of(self)
+        self.__dict__.update(fitted_state(self._model(choice.machine, held), layout, X))
+        if limits.excess(self, source) <= 0:
+            return
+        lesson = lesson_from(choice.machine, data, settings, layout)
+        rng = np.random.default_rng(seeds.stream(settings.seed, "errors"))
+        first = lesson.n_real * (len(lesson.weight) > lesson.n_real)
+        rows = rng.integers(first, len(lesson.weight), min(len(held), policy.INTERVAL_ROWS))
 
-    def _fit_within_size(
-        self, data: Dataset, settings: Settings, request: Request, source: InputFormat
-    ) -> Choice:
-        limit = np.inf if self.max_size is None else parse_size(self.max_size, "`max_size`")
-        budget = limit if self.max_size is None else limit - format_size_of(source)
-        sample = data.rows.sample(np.full(len(data.strata), 400 / data.n_rows), seeds.PROBE)
-        while True:
-            choice = choose(data, settings, replace(request, budget=budget))
-            self.model_ = self._model(choice.machine, choice.blend.held)
-            self.history_ = with_score({k: np.array(v) for k, v in choice.history.items()})
-            shares = importances(self.model_, request.layout.columns, sample.collect().X)
-            self.importances_ = shares.astype(np.float16).astype(float)
-            if (excess := self._excess(source)) <= 0:
-                return choice
-            if budget <= 0:
-                raise ValueError(
-                    f"`max_size` is {format_size(limit)}, and the smallest model of these columns "
-                    f"takes {limit + excess:,} bytes. Raise it, or drop columns of text or of many "
-                    "categories."
-                )
-            is_worth_trying = budget > 2 * policy.ARCHIVE_BYTES
-            budget = min(_SHRINKING * budget, budget - excess) if is_worth_trying else 0
+        def state(student: Compact) -> dict[str, Any]:
+            # On new rows it errs as its teacher does, and by what it has not learned besides.
+            errors = lesson.errors(student, rows) if isinstance(task, Regression) else 0.0
+            own = replace(held, scores=held.scores + np.resize(errors, held.scores.shape))
+            return fitted_state(self._model(student, own), layout, X)
+
+        effort = policy.STUDENT_EFFORT if choice.took_long else 1
+        learn_within(self, limits, lesson, source, state, effort, settings.seed)
 
     def _refit(self, choice: Choice, settings: Settings, source: InputFormat, X: Dataset) -> None:
-        """Under a size limit, a refit that turns out too large is not taken."""
         with fitting(self):
-            before, data = (self.model_, self.n_rows_), self._as_prepared(X)
-            self.model_ = self._model(choice.refitted(data, settings), choice.blend.held)
+            data = self._as_prepared(X)
             self.n_rows_ = data.n_rows
-            if self._excess(source) > 0:
-                self.model_, self.n_rows_ = before
+            self._take(
+                replace(choice, machine=choice.refitted(data, settings)), data, settings, source
+            )
 
     def expected_format(self) -> InputFormat:
         expected = super().expected_format()
@@ -238,7 +232,8 @@ class CoresetClassifier(Classifier, Automatic):
     Parameters
     ----------
     max_size : int or str, default=None
-        The most that the saved model may take, such as "32kB".
+        The most that the saved model may take, such as "32kB". If the best model is larger, it
+        teaches a small one.
     scoring : str or callable, default=None
         A scikit-learn scorer that decides among the candidates. By default, log loss.
     threshold : float or scorer, default=None
@@ -255,6 +250,9 @@ class CoresetClassifier(Classifier, Automatic):
     effort : {"best", "fast"}, default="best"
         "fast" is one ensemble of lookup models. "best" also tries a smoother one, plain kernel
         machines and cells of stored rows, and blends those that held-out rows favour.
+    max_flash : int or str, default=None
+        The most that the C export may take on a Cortex-M0, code included, such as "4kB". That C
+        then computes with integers alone.
 
     Attributes
     ----------
@@ -263,7 +261,9 @@ class CoresetClassifier(Classifier, Automatic):
         The points, as encoded rows. ``explain`` gives them in the table's own units.
     history_ : dict of ndarray
         For each "candidate": its "n_core", its held-out "accuracy" and "score", and its "weight" in
-        the model, which is 0 if it was not chosen.
+        the model or its teacher, which is 0 if it was not chosen.
+    fidelity_ : float
+        Only from :func:`shrink`: how closely it follows its teacher on held-out rows.
     classes_, threshold_
 
     References
@@ -301,6 +301,7 @@ class CoresetClassifier(Classifier, Automatic):
         verbose: int = 0,
         cv: Any = None,
         effort: str = "best",
+        max_flash: int | str | None = None,
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -314,6 +315,7 @@ class CoresetClassifier(Classifier, Automatic):
         self.verbose = verbose
         self.cv = cv
         self.effort = effort
+        self.max_flash = max_flash
 
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
         data = arrays.training_data(self, X, y, weight)
@@ -364,6 +366,7 @@ class CoresetRegressor(Regressor, Automatic):
         verbose: int = 0,
         cv: Any = None,
         effort: str = "best",
+        max_flash: int | str | None = None,
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -375,6 +378,7 @@ class CoresetRegressor(Regressor, Automatic):
         self.verbose = verbose
         self.cv = cv
         self.effort = effort
+        self.max_flash = max_flash
 
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
         data = arrays.numeric_data(self, X, y, weight)

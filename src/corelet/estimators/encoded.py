@@ -17,6 +17,8 @@ from corelet.estimators.base import Estimator, TakesGroups
 from corelet.inputs.format import InputFormat, format_fields, labels_of, read_format
 from corelet.inspection.explaining import Explanation, by_input_column, explain_features
 from corelet.kernels.batches import score_rows
+from corelet.model import Compact
+from corelet.model.flash import Footprint, footprint
 
 # The estimator's methods that it offers too, on raw rows.
 _METHODS = {"predict", "decision_function", "predict_proba", "predict_interval", "score_samples"}
@@ -76,6 +78,13 @@ class EncodedModel(TakesGroups, Estimator):
     def classifier(self) -> Any:
         """The estimator itself."""
         return self.estimator
+
+    def footprint(self) -> Footprint | None:
+        """What its integer C takes on a chip, if it was fitted for one."""
+        machine, n_columns = self.model_.machine, len(self.input_format.encoding.names)
+        if not (isinstance(machine, Compact) and machine.is_for_chip):
+            return None
+        return footprint(machine, n_columns, is_classifier(self))
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_"):

@@ -8,10 +8,12 @@ from typing import Any
 from corelet._types import Notify
 from corelet.estimators.encoded import EncodedModel
 from corelet.exports.c import export_c, header_path
+from corelet.exports.chip import export_chip
 from corelet.exports.libsvm import export_libsvm, range_path
 from corelet.exports.lowering import lower
 from corelet.exports.onnx import export_onnx
 from corelet.exports.python import export_python
+from corelet.model import Compact
 
 FORMAT_NAMES = {"onnx": "ONNX", "c": "C99", "python": "Python", "libsvm": "LIBSVM text"}
 _SUFFIXES = {".onnx": "onnx", ".c": "c", ".py": "python"}
@@ -21,7 +23,8 @@ def export(model: Any, path: str | os.PathLike[str], format: str | None = None) 
     """Write a fitted model, or a Pipeline of a ``TableEncoder`` and one, for another runtime.
 
     ``format`` is "onnx", "c", "python" or "libsvm". By default the suffix .onnx, .c or .py chooses,
-    and any other gives "libsvm". A C file gets a header beside it.
+    and any other gives "libsvm". A C file gets a header beside it, and computes with integers
+    alone if the model was fitted under ``max_flash``.
     """
     write(EncodedModel.around(model), Path(path), format_of(Path(path), format), warnings.warn)
 
@@ -42,6 +45,8 @@ def write(model: EncodedModel, path: Path, format: str, notify: Notify) -> None:
     """Write the model, or say what the format cannot hold."""
     if format == "libsvm":
         export_libsvm(model, path, notify)
+    elif format == "c" and (cost := model.footprint()):
+        export_chip(model, cost, path)
     else:
         printers = {"onnx": export_onnx, "c": export_c, "python": export_python}
         printers[format](lower(model), path, notify)

@@ -1,6 +1,7 @@
 """A model as one C99 file and its header. It needs only math.h, and no heap."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,7 @@ def header_path(path: Path) -> Path:
     return path.with_suffix(".h") if path.suffix != ".h" else path.with_name(f"{path.name}.h")
 
 
-def _strings(texts: list[str]) -> str:
+def c_strings(texts: list[str]) -> str:
     """A list of literals. Every byte but the plainest is escaped, so text stays text."""
 
     def escaped(byte: int) -> str:
@@ -190,21 +191,34 @@ def export_c(program: Program, path: Path, notify: Notify) -> None:
         *(f"extern const char *const @_{what}[{len(texts)}];" for what, texts in lists.items()),
         *(f"/* {comment} */\n{signature};" for comment, signature, _ in functions),
     ]
-    banner = f"/* A model written by corelet {__version__}. */"
-    header = [
-        f'{banner}\n#ifndef @_H\n#define @_H\n#ifdef __cplusplus\nextern "C" {{\n#endif',
-        *interface,
-        "#ifdef __cplusplus\n}\n#endif\n#endif",
-    ]
     source = [
-        *header,  # Repeated, so that the file compiles whatever its header is called.
         *([_FAR] if program.far else []),
         *code.sections(needs_double=bool(program.far) or program.has_far_output),
         scorer,
-        *(f"const char *const @_{what}[] = {_strings(texts)};" for what, texts in lists.items()),
+        *(f"const char *const @_{what}[] = {c_strings(texts)};" for what, texts in lists.items()),
         *(definition(signature, body) for _, signature, body in functions),
     ]
+    write_c(path, interface, source)
+
+
+def write_c(
+    path: Path, interface: list[str], source: list[str], extras: Sequence[str] = ()
+) -> None:
+    """The file repeats the interface, so it compiles whatever its header is called.
+
+    Only the header has the ``extras``. In all of them, @ stands for the file's name.
+    """
     name = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"\W", "_", path.stem, flags=re.ASCII))
+    banner = f"/* A model written by corelet {__version__}. */"
+    linked = [
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *interface,
+        "#ifdef __cplusplus\n}\n#endif",
+    ]
+    top = [f"{banner}\n#ifndef @_H\n#define @_H", *linked]
     with atomic_file(path) as code_file, atomic_file(header_path(path)) as header_file:
-        for file, sections in ((code_file, source), (header_file, header)):
+        for file, sections in (
+            (code_file, [*top, "#endif", *source]),
+            (header_file, [*top, *extras, "#endif"]),
+        ):
             file.write(("\n\n".join(sections).replace("@", name) + "\n").encode())

@@ -74,7 +74,7 @@ class Variable:
     exp, sqrt = _operation("MATH(exp)({})"), _operation("MATH(sqrt)({})")
 
     def clamp(self, min: float) -> "Variable":
-        return self  # Distances are sums of squares here, so none is negative.
+        return self.then(f"{self} > {_operand(min)} ? {self} : {_operand(min)}")
 
 
 class Code:

@@ -14,9 +14,10 @@ from corelet.exports.operations.kernels import ChooseCell, KernelSum
 from corelet.exports.operations.pictures import Convolve
 from corelet.exports.operations.reading import OneHot, Read
 from corelet.exports.operations.vectors import Add, Floor, Least, LookUp, Multiply
-from corelet.model import Cells, Expansion, Lookup, Mapped, Pairs, Sum
+from corelet.model import Cells, Compact, Expansion, Lookup, Mapped, Pairs, Sum
 from corelet.model.maps import CurvedMap, Patches, Projection
 from corelet.model.outputs import Output
+from corelet.model.parts import in_floats
 from corelet.model.tables import Tables
 from corelet.rows import dense
 from corelet.tables.columns import Category, Number
@@ -202,6 +203,7 @@ LOWERINGS: dict[type, Callable[[Program, Any, int], int]] = {
     Sum: lambda p, s, x: p.sum([p.lower(m, x) for m in s.machines], s.weights, s.offset),
     Mapped: lambda p, mapped, x: p.lower(mapped.machine, p.lower(mapped.map, x)),
     Lookup: _lookup,
+    Compact: lambda p, compact, x: p.lower(in_floats(compact), x),
     Tables: _tables,
     CurvedMap: _curves,
     Projection: _projection,

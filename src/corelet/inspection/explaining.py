@@ -10,10 +10,21 @@ from corelet._types import Array, Matrix
 from corelet.inputs.format import InputFormat
 from corelet.kernels import Basis
 from corelet.kernels.batches import score_rows
-from corelet.model import Cells, Classes, Expansion, Lookup, Machine, Mapped, Model, Pairs, Sum
+from corelet.model import (
+    Cells,
+    Classes,
+    Compact,
+    Expansion,
+    Lookup,
+    Machine,
+    Mapped,
+    Model,
+    Pairs,
+    Sum,
+)
 from corelet.model.basis import PlainBasis
 from corelet.model.maps import CurvedMap
-from corelet.model.parts import count_points
+from corelet.model.parts import count_points, in_floats
 from corelet.model.tables import Tables
 from corelet.rows import dense, stack
 from corelet.tables.encoding import TableEncoding
@@ -107,6 +118,8 @@ def typical_row(machine: Machine, width: int) -> Array:
     """The training rows' mean where a map has kept it, or else that of the core points."""
     if isinstance(machine, Sum):
         return typical_row(machine.machines[0], width)
+    if isinstance(machine, Compact):
+        return machine.lookup.tables.centre
     if isinstance(machine, Lookup):
         return machine.tables.centre
     if isinstance(machine, Mapped):
@@ -161,6 +174,8 @@ def _shapley(model: Model, groups: Array, X: Matrix, typical: Matrix, heads: Arr
 
 def _weightiest(machine: Machine, X: Matrix, heads: Array) -> tuple[Array, Array]:
     """The points whose terms are largest in size, and those terms."""
+    if isinstance(machine, Compact):
+        return _weightiest(in_floats(machine), X, heads)
     if isinstance(machine, Mapped):
         return _weightiest(machine.machine, machine.map.transform(X), heads)
     if isinstance(machine, Sum):

@@ -70,9 +70,7 @@ class Trainer:
             Lesson.of(sample, self.columns, self.task, validation),
             np.arange(len(sample)),
         )
-        members = [
-            self._member(lesson, everything, number) for number in range(self.recipe.n_members)
-        ]
+        members = [self._member(lesson, everything, number) for number in range(policy.AUTO_FOLDS)]
         n_steps = self.n_steps(data.n_rows)
         last = max(round(share * n_steps), 1)
         row_bytes = (

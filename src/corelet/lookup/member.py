@@ -13,9 +13,7 @@ from corelet.lookup import steps
 from corelet.lookup.columns import Columns
 from corelet.lookup.means import N_PARTS, Means
 from corelet.lookup.steps import Descent, Form, Located, Weights
-from corelet.model import Expansion, Mapped
 from corelet.model.lookup import Lookup
-from corelet.model.maps import CurvedMap
 from corelet.model.tables import Tables
 from corelet.policy import Recipe
 from corelet.problem.tasks import Regression, Supervised
@@ -348,17 +346,3 @@ def mean_of(models: list[Lookup]) -> Lookup:
         head=head / len(own),
         bias=bias,
     )
-
-
-def factored(member: Member) -> Mapped:
-    """A member without free tables or units, as curves and a matrix: that takes far fewer bytes."""
-    model, form, weights = member.model(), member.form, member.weights(member.state.averaged)
-    own = model.tables
-    curves = [steps.rising_curve(form, weights, c) for c in range(len(own.columns))]
-    linear = np.vstack([own.linear, weights.directions[: len(curves), : form.rank]])
-    values = np.concatenate([np.empty(0), *curves])
-    mapping = CurvedMap(
-        own.width, own.plain, own.columns, own.ends, own.knots, values, linear, own.centre
-    )
-    coef = np.vstack([model.coef[0], model.bias]).T.astype(float)
-    return Mapped(mapping, Expansion(model.kernel, model.places[0] - own.origin, coef, "float64"))

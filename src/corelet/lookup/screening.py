@@ -32,15 +32,16 @@ def column_gains(
     )
     bins, owners = _binned(columns, lesson.located._replace(means=means))
 
-    def gains(at: int) -> Array:
+    def on_fold(at: int) -> Array:
         rng = np.random.default_rng([seed, at])
         train, held = (rng.permutation(part)[: policy.SCREENING_ROWS] for part in folds[at])
         which = np.r_[train, held]
-        return tree_gains(bins[which], targets[which], weight[which], len(train), has_classes, rng)
+        own = bins[which], targets[which], weight[which]
+        return tree_gains(*own, len(train), has_classes, rng)
 
     fitted, unseen = (
         np.bincount(owners, own, len(columns.relevance))
-        for own in sum(parallel_map(gains, range(min(len(folds), 2))), np.zeros((2, len(owners))))
+        for own in sum(parallel_map(on_fold, range(min(len(folds), 2))), np.zeros((2, len(owners))))
     )
     present = np.bincount(owners, minlength=len(fitted)) > 0
     # A few columns that fail on the other rows may be weak but real. Many are noise.
@@ -56,7 +57,12 @@ def column_gains(
 
 
 def tree_gains(
-    bins: Array, targets: Array, weight: Array, n_train: int, has_classes: bool, rng: np.random.Generator
+    bins: Array,
+    targets: Array,
+    weight: Array,
+    n_train: int,
+    has_classes: bool,
+    rng: np.random.Generator,
 ) -> Array:
     """Each feature's gain on the first ``n_train`` rows, which grow the trees, and on the rest."""
     n_trees = int(np.clip(2 * targets.shape[1], policy.SCREENING_TREES, 3 * policy.SCREENING_TREES))
@@ -86,9 +92,7 @@ def _binned(columns: Columns, rows: Located) -> tuple[Array, Array]:
     ):
         if len(own):
             low = values.min(axis=0)
-            parts.append(
-                (values - low) * ((BINS - 1) / np.maximum(values.max(axis=0) - low, 1e-9))
-            )
+            parts.append((values - low) * ((BINS - 1) / np.maximum(values.max(axis=0) - low, 1e-9)))
             owners.append(np.asarray(own))
     return np.hstack([part.astype(np.uint8) for part in parts]), np.concatenate(owners)
 

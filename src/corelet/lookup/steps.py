@@ -14,14 +14,14 @@ import corelet.kernels.elementary  # noqa: F401  (It makes the kernel's formula 
 from corelet._compile import LANES, add_rows, compiled, helper
 from corelet._types import Array
 from corelet.model.kernel import decay, rational
-from corelet.problem.tasks import Regression, Supervised
+from corelet.problem.tasks import Regression, Task
 
 SQUARED, LOGISTIC, SOFTMAX = range(3)
 _MOMENTUM, _SMOOTHING, _WARM_UP, _AVERAGED_EVERY = 0.9, 0.98, 10, 4
 f32 = np.float32
 
 
-def loss_of(task: Supervised) -> int:
+def loss_of(task: Task) -> int:
     """The loop's number for the task's loss."""
     if isinstance(task, Regression):
         return SQUARED

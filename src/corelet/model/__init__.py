@@ -1,5 +1,6 @@
 """What a fitted model is, and how it is stored. It needs NumPy alone."""
 
+from corelet.model.compact import Compact
 from corelet.model.expansion import Expansion
 from corelet.model.fitted import Model
 from corelet.model.kernel import KERNEL_NAMES, Kernel
@@ -11,6 +12,7 @@ __all__ = [
     "KERNEL_NAMES",
     "Cells",
     "Classes",
+    "Compact",
     "Expansion",
     "Kernel",
     "Lookup",

@@ -1,6 +1,7 @@
 """The model file: a zip archive of JSON and plain arrays, which runs no code when opened."""
 
 import json
+import math
 import os
 import zipfile
 from collections.abc import Callable
@@ -15,28 +16,45 @@ from corelet.model.schema import Fields
 T = TypeVar("T")
 
 FORMAT_VERSION = 3
-_HEADER = "model.json"
+_HEADER, _PACKED = "model.json", "arrays.bin"
+# From version 3 on, smaller arrays share a member, since each would cost 220 bytes of headers.
+_PACKED_BYTES = 4000
 
 
 def write_archive(fields: Fields, file: IO[bytes]) -> None:
-    """Each array becomes ``NAME.npy``, and all other fields go in the header.
+    """A large array becomes ``NAME.npy``, and all fields but arrays go in the header.
 
     Their "version" is the oldest format that holds them, so that older releases can read the file.
     """
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     header = {"format": "corelet", "version": fields["version"], "written_by": __version__}
     header |= {name: value for name, value in fields.items() if name not in arrays}
+    small = [name for name, array in arrays.items() if array.nbytes < _PACKED_BYTES]
+    packed = {name: arrays.pop(name) for name in small if header["version"] >= 3}
+    if packed:
+        header["packed"] = {name: [array.dtype.str, *array.shape] for name, array in packed.items()}
     with zipfile.ZipFile(file, "w") as archive:
         # ZipInfo's fixed date makes equal models equal files.
         text = json.dumps(
             header, indent=1 if header["version"] == 1 else None, default=lambda value: value.item()
         )
         archive.writestr(zipfile.ZipInfo(_HEADER), text, zipfile.ZIP_DEFLATED)
+        if packed:
+            content = b"".join(array.tobytes() for array in packed.values())
+            archive.writestr(zipfile.ZipInfo(_PACKED), content, zipfile.ZIP_DEFLATED)
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy")
             member.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(member, "w", force_zip64=array.nbytes > 2**30) as stream:
                 np.save(stream, array, allow_pickle=False)
+
+
+def _unpacked(layout: Fields, content: bytes) -> Fields:
+    arrays, start = {}, 0
+    for name, (kind, *shape) in layout.items():
+        arrays[name] = np.frombuffer(content, kind, math.prod(shape), start).reshape(shape).copy()
+        start += arrays[name].nbytes
+    return arrays
 
 
 def read_archive(path: str | os.PathLike[str], build: Callable[[Fields], T]) -> T:
@@ -55,6 +73,8 @@ def read_archive(path: str | os.PathLike[str], build: Callable[[Fields], T]) -> 
                         with archive.open(name) as stream:
                             fields[name[:-4]] = np.lib.format.read_array(stream, allow_pickle=False)
                             stream.read()  # The checksum is verified at the end.
+                    if "packed" in fields:
+                        fields |= _unpacked(fields.pop("packed"), archive.read(_PACKED))
                     return build(fields)
         except Exception as error:  # Damaged bytes can trip any reader in any way.
             problem = f"damaged or cut short ({error})" if is_ours else "not a corelet model file"

@@ -73,6 +73,8 @@ class Compact:
     # What 1 is worth in: a curve times a direction, for the place and for a score; a point's
     # place; and a coefficient.
     units: Array
+    # Whether its C export is to be of integers.
+    is_for_chip: bool = False
 
     precision = "float64"
 
@@ -87,7 +89,7 @@ class Compact:
         return self.lookup.kernel
 
     @property
-    def points(self) -> Array:
+    def points(self) -> Matrix:
         """For each core point, a row whose place is near it."""
         return self.lookup.points
 
@@ -104,10 +106,27 @@ class Compact:
             yield Table(features[at], *own)
 
     @cached_property
+    def scale(self) -> float:
+        """The most that one point or one curve can add to a score."""
+        is_additive = self.directions.shape[1] > self.places.shape[1]
+        return float(max(127**2 * self.units[1] * is_additive, 127 * self.units[3]))
+
+    @cached_property
     def lookup(self) -> Lookup:
-        """The same model in floats, with every table multiplied out."""
+        """Its scores less ``bias`` and over ``scale``, from tables that are multiplied out.
+
+        Unless they must match a chip's integers, their numbers have 16 bits, to keep exports small.
+        """
         rank, n_lanes = self.places.shape[1], self.directions.shape[1]
-        units = np.where(np.arange(n_lanes) < rank, *self.units[:2].astype(float))
+        scale, is_place = self.scale, np.arange(n_lanes) < rank
+        tables = self._multiplied(np.where(is_place, self.units[0], self.units[1] / scale))
+        places, coef = self.units[2] * self.places, self.units[3] / scale * self.coef
+        head = np.eye(n_lanes - rank, self.n_heads)
+        own = Lookup(tables, TAIL, len(head), places[None], coef[None], head[None], 0 * self.bias)
+        return own if self.is_for_chip else own.rounded(np.float16)
+
+    def _multiplied(self, units: Array) -> Tables:
+        n_lanes = len(units)
         origin, centre = np.zeros(n_lanes), np.zeros(self.width)
         columns, knots, vectors = [], [np.empty(0)], [np.empty((0, n_lanes))]
         plain, owners, linear = [], [], [np.empty((0, n_lanes))]
@@ -127,7 +146,7 @@ class Compact:
                     linear.append(entries[:1] - filled)
             plain += features.tolist()
             owners += [at if len(features) > 1 else -1] * len(features)
-        tables = Tables(
+        return Tables(
             self.width,
             np.array(columns, int),
             np.cumsum(self.sizes[: len(columns)] - 1),
@@ -139,13 +158,10 @@ class Compact:
             origin,
             centre,
         )
-        places, coef = float(self.units[2]) * self.places, float(self.units[3]) * self.coef
-        head = np.eye(n_lanes - rank, self.n_heads)
-        return Lookup(tables, TAIL, n_lanes - rank, places[None], coef[None], head[None], self.bias)
 
     def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
         """Shape (rows, heads)."""
-        return self.lookup.scores(X, basis)
+        return np.asarray(self.scale * self.lookup.scores(X, basis) + self.bias)
 
     def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Compact":
         """The machine whose scores are ``scale * f(x) + offset``."""

@@ -1,6 +1,37 @@
 """What a compact model's C export takes on a Cortex-M0, worked out without a compiler."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corelet.model.compact import Compact
+
+# Allowances for what ``gcc -Os`` makes of the code: its bytes, those for each dimension of a place,
+# those for probabilities, and the stack besides its arrays. Tests hold them to the compiler's.
+_CODE, _CODE_PER_DIMENSION, _CODE_FOR_CLASSES, _STACK = 640, 14, 230, 160
+
+
+class Footprint(NamedTuple):
+    """Bytes of flash; bytes of RAM, the row included; and the most multiplications in an answer."""
+
+    flash: int
+    ram: int
+    operations: int
+
+
+def footprint(machine: Compact, n_columns: int, has_classes: bool) -> Footprint:
+    """That of its export, for rows of so many columns."""
+    (n_points, rank), n_lanes = machine.places.shape, machine.directions.shape[1]
+    is_number = np.arange(len(machine.sizes)) < len(machine.grids)
+    tables = table_bytes(machine.sizes, machine.n_curves, n_lanes, is_number).sum()
+    # A table's column, its size and the entry of its gaps may each need a second byte.
+    tables += len(is_number) * (int(n_columns > 255) + 2 * int(machine.sizes.max(initial=0) > 255))
+    code = _CODE + _CODE_PER_DIMENSION * rank + _CODE_FOR_CLASSES * has_classes
+    return Footprint(
+        int(code + tables + machine.places.size + machine.coef.size + 4 * machine.n_heads),
+        _STACK + 4 * (n_columns + n_lanes + machine.n_heads),
+        int(machine.n_curves.sum() * (n_lanes + 2) + n_points * (rank + 3 + machine.n_heads)),
+    )
 
 
 def entry_bytes(n_curves: Any, is_number: Any) -> Any:

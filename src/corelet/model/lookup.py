@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -91,3 +92,16 @@ class Lookup:
         return replace(
             self, coef=scale * self.coef, head=scale * self.head, bias=scale * self.bias + offset
         )
+
+    def rounded(self, kind: type) -> "Lookup":
+        """With its learned numbers rounded to this type of float, where they are in its range."""
+
+        def short(owner: Any, *names: str) -> Any:
+            own = {name: getattr(owner, name) for name in names}
+            fitting = {
+                n: a for n, a in own.items() if np.abs(a).max(initial=0) < np.finfo(kind).max
+            }
+            return replace(owner, **{n: a.astype(kind).astype("f4") for n, a in fitting.items()})
+
+        tables = short(self.tables, "vectors", "linear")
+        return replace(short(self, "places", "coef", "head"), tables=tables)  # type: ignore[no-any-return]

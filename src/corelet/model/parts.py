@@ -7,6 +7,7 @@ import numpy as np
 
 from corelet._types import Array, Matrix
 from corelet.model.basis import PlainBasis, stack
+from corelet.model.compact import Compact
 from corelet.model.expansion import Expansion
 from corelet.model.kernel import Kernel
 from corelet.model.lookup import Lookup
@@ -201,13 +202,20 @@ class Sum:
         return Sum(machines, scale * self.weights, scale * self.offset + offset)
 
 
-Machine = Expansion | Cells | Pairs | Mapped | Sum | Lookup
+Machine = Expansion | Cells | Pairs | Mapped | Sum | Lookup | Compact
+
+
+def in_floats(machine: Compact) -> Sum:
+    """A compact machine as the kinds that it is made of."""
+    return Sum((machine.lookup,), np.array([machine.scale]), machine.bias)
 
 
 def leaves(machine: Machine) -> list[Expansion | Cells | Pairs | Lookup]:
     """The kernel machines in it, behind any maps and sums."""
     if isinstance(machine, Sum):
         return [leaf for inner in machine.machines for leaf in leaves(inner)]
+    if isinstance(machine, Compact):
+        return [machine.lookup]
     return leaves(machine.machine) if isinstance(machine, Mapped) else [machine]
 
 

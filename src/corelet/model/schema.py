@@ -1,5 +1,6 @@
 """A model as JSON fields and named arrays, for the model file and for pickles."""
 
+import dataclasses
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from corelet._types import Array, Matrix
 from corelet.model.basis import PlainBasis, is_sparse
+from corelet.model.compact import Compact, knot_offsets
 from corelet.model.expansion import Expansion
 from corelet.model.fitted import Model
 from corelet.model.kernel import KERNEL_NAMES, Kernel
@@ -42,8 +44,7 @@ _MAPS: dict[str, tuple[Any, tuple[str, ...]]] = {
     ),
 }
 _LOOKUP = ("tail", "n_linear", "places", "coef", "head", "bias")
-# An array's header and its two entries in the archive.
-_MEMBER_BYTES = 220
+_COMPACT = [field.name for field in dataclasses.fields(Compact) if field.name != "width"]
 
 
 def require(holds: Any, what: str) -> None:
@@ -71,8 +72,7 @@ def read_model(fields: Fields) -> Model:
 def machine_bytes(machine: Machine) -> int:
     """About what a machine adds to a model file. Floats compress a little, and positions well."""
     arrays = (value for value in _machine_fields(machine).values() if isinstance(value, np.ndarray))
-    sizes = (0.94 * a.nbytes if a.dtype.kind == "f" else 1.5 * a.size for a in arrays)
-    return int(sum(size + _MEMBER_BYTES for size in sizes))
+    return int(sum(0.94 * a.nbytes if a.dtype.kind == "f" else 1.5 * a.size for a in arrays))
 
 
 def _nested(prefix: str, fields: Fields) -> Fields:
@@ -141,7 +141,34 @@ def _map_fields(mapping: Map) -> Fields:
     return {"map": kind, "n_features": mapping.width} | _nested("map", stored)
 
 
+def _compact_fields(machine: Compact) -> Fields:
+    """Features go as their differences, which compress far better."""
+    own = {name: getattr(machine, name) for name in _COMPACT}
+    own["features"] = np.diff(machine.features, prepend=0)
+    for name in ("sizes", "n_curves", "n_features", "features"):
+        own[name] = own[name].astype(np.min_scalar_type(-1 - np.abs(own[name]).max(initial=0)))
+    return {"n_features": machine.width} | {f"compact.{name}": v for name, v in own.items()}
+
+
+def _read_compact(fields: Fields) -> Compact:
+    own = _inner("compact", fields)
+    own |= {name: own[name].astype(int) for name in ("sizes", "n_curves", "n_features")}
+    own["features"] = np.cumsum(own["features"], dtype=int)
+    machine = Compact(fields["n_features"], **own)
+    is_bytes = all(
+        own[name].dtype == np.int8 for name in ("curves", "directions", "places", "coef")
+    )
+    floats = np.r_[machine.grids.ravel(), machine.bias, machine.units]
+    require(is_bytes and np.isfinite(floats).all() and (machine.units > 0).all(), "its tables are")
+    require(np.abs(knot_offsets(machine.knots)).max(initial=0) < 2**30, "its knots are")
+    _check_tables(machine.lookup.tables)
+    machine.scores(np.zeros((1, machine.width)), PlainBasis)  # Shapes must fit.
+    return machine
+
+
 def _machine_fields(machine: Machine) -> Fields:
+    if isinstance(machine, Compact):
+        return _compact_fields(machine)
     if isinstance(machine, Lookup):
         return _map_fields(machine.tables) | _nested(
             "lookup", {name: getattr(machine, name) for name in _LOOKUP}
@@ -187,6 +214,8 @@ def _machine_fields(machine: Machine) -> Fields:
 
 
 def _read_machine(fields: Fields) -> Machine:
+    if "compact.sizes" in fields:
+        return _read_compact(fields)
     if "map" in fields:
         return _read_mapped(fields)
     if "sum" in fields:

@@ -111,6 +111,23 @@ def _accuracy_headlines(summary: dict[str, Any]) -> list[Headline]:
     ]
 
 
+def chip_headlines(cost: dict[str, int] | None) -> list[Headline]:
+    """What the integer C takes at most, if the model has it."""
+    return (
+        [
+            (
+                "Flash",
+                f"{cost['flash']:,} bytes",
+                "at most, for its C on a Cortex-M0, code included",
+            ),
+            ("RAM", f"{cost['ram']:,} bytes", "at most, the row included"),
+            ("Operations", f"{cost['operations']:,}", "multiplications for one answer, at most"),
+        ]
+        if cost
+        else []
+    )
+
+
 def training_headlines(summary: dict[str, Any]) -> list[Headline]:
     """For ``corelet train``."""
     refit = ", held-out rows included" if summary["refitted"] else ""
@@ -127,6 +144,7 @@ def training_headlines(summary: dict[str, Any]) -> list[Headline]:
             f"fitted in {summary['fit_seconds']:.1f} s",
         ),
     ]
+    lines += chip_headlines(summary["chip"])
     if summary["kept_rows"]:
         remark = "real ones, which the file holds besides the model"
         lines.append(("Kept rows", f"{summary['kept_rows']:,}", remark))

@@ -1,6 +1,7 @@
 """A fitted estimator as the model file's fields, and back."""
 
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,27 +9,31 @@ import numpy as np
 from corelet._compat import with_score
 from corelet.inputs.format import InputFormat, format_fields, read_format
 from corelet.inputs.raw import describe_input
+from corelet.model import Compact
 from corelet.model.archive import write_archive
 from corelet.model.schema import Fields, model_fields, read_labels, read_model, require
 from corelet.storage.condensed import CONDENSERS
+from corelet.storage.narrowing import narrowed
+from corelet.tables.encoding import TableEncoding
 from corelet.training.updating import kept_fields, read_kept
 
 # Format version 1 has neither these fields nor these parameters.
 _NEWER = {"split", "task", "threshold", "map", "sum", "kept"}
-# The parameters, history and importances of an automatic model take about this much.
-_ACCOUNT_BYTES = 1000
 _HISTORY_TYPES = {"stage_n_core": int, "n_core": int, "candidate": str}
-
-
-def format_size_of(expected: InputFormat) -> int:
-    """About the bytes that a model file takes besides its machine."""
-    write_archive(format_fields(expected) | {"version": 2}, file := io.BytesIO())
-    return file.tell() + _ACCOUNT_BYTES
 
 
 def file_content(model: Any, outer: InputFormat | None = None) -> bytes:
     """The file of an estimator, and of the format that encodes its rows if it does not itself."""
     fields = ({} if outer is None else format_fields(outer)) | _fields(model)
+    machine, expected = (
+        getattr(vars(model).get("model_"), "machine", None),
+        vars(model).get("input_format_", outer),
+    )
+    is_of_table = expected is not None and isinstance(expected.encoding, TableEncoding)
+    if isinstance(machine, Compact) and is_of_table and "kept" not in fields:
+        machine, encoding = narrowed(machine, expected.encoding)
+        fields |= format_fields(replace(expected, encoding=encoding))
+        fields |= model_fields(replace(model.model_, machine=machine))
     # Parameters that are not used are left out, so that the first release can read the rest.
     fields["params"] = {
         k: v for k, v in fields["params"].items() if k not in _NEWER or v is not None
@@ -68,6 +73,8 @@ def _fields(model: Any) -> Fields:
         fields |= kept_fields(model.kept_rows_)
     if "importances_" in vars(model):
         fields["importances"] = model.importances_.astype(np.float16)
+    if "fidelity_" in vars(model):
+        fields["fidelity"] = model.fidelity_
     if "target_scale_" in vars(model):
         fields |= {"target_scale": model.target_scale_, "target_offset": model.target_offset_}
     return fields | model_fields(model.model_) | {"n_rows": model.n_rows_, "history": history}
@@ -102,6 +109,8 @@ def restore(kind: type, fields: Fields) -> tuple[Any, InputFormat | None]:
         model.n_iter_ = len(model.history_["objective"])
     if "importances" in fields:
         model.importances_ = fields["importances"].astype(float)
+    if "fidelity" in fields:
+        model.fidelity_ = fields["fidelity"]
     if "kept" in fields:
         model.kept_rows_ = read_kept(fields)
     if "encoding" not in fields:

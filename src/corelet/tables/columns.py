@@ -179,6 +179,8 @@ class Category:
 
     name: str
     levels: tuple[str, ...]
+    # Whether training had further levels, which the model does not tell apart.
+    has_others: bool = False
 
     kind: ClassVar[str] = "category"
     role: ClassVar[str] = kind
@@ -196,7 +198,7 @@ class Category:
     def read(self, cells: Series, dialect: Dialect, notify: Notify) -> Array:
         """Each cell's level, or ``UNSEEN``."""
         codes = self.vocabulary.codes(cells)
-        if not len(rows := np.flatnonzero(codes == UNSEEN)):
+        if self.has_others or not len(rows := np.flatnonzero(codes == UNSEEN)):
             return codes
         strange = {"" if cell is None else str(cell).strip() for cell in cells[rows]}
         if unseen := self.vocabulary.unseen(strange):
@@ -226,7 +228,7 @@ class Category:
         return [f"{self.name}_{level}" for level in self.levels]
 
     def fields(self) -> Fields:
-        return {"levels": self.levels}
+        return {"levels": self.levels} | ({"has_others": True} if self.has_others else {})
 
     def is_valid(self) -> bool:
         return bool(self.levels) and all(isinstance(level, str) for level in self.levels)

@@ -29,6 +29,14 @@ class Layout(NamedTuple):
         return cls(np.arange(width), np.full(width, "number"))
 
 
+class Scaling(NamedTuple):
+    """For each feature, ``value = feature * scale + offset``, and the feature of a gap or NaN."""
+
+    offset: Array
+    scale: Array
+    fill: Array
+
+
 @dataclass(frozen=True)
 class TableEncoding:
     """The columns that make features, and the dialect that they were written in."""
@@ -67,6 +75,17 @@ class TableEncoding:
         numbers = {name: at for at, name in enumerate(self.names)}
         facts = zip(*((numbers[c.name], c.role) for c in self.columns), strict=True)
         return Layout(*(np.repeat(each, [c.width for c in self.columns]) for each in facts))
+
+    @property
+    def scaling(self) -> Scaling:
+        """How features stand to the numbers that they were made of."""
+        facts = [
+            (c.offset, c.scale, (c.fill - c.offset) / c.scale)
+            if isinstance(c, Number)
+            else (0, 1, 0)
+            for c in self.columns
+        ]
+        return Scaling(*np.repeat(facts, [c.width for c in self.columns], axis=0).T)
 
     def select(self, table: Mapping[str, Series]) -> dict[str, Series]:
         """The cells of the columns that it needs, under their own names."""
@@ -174,6 +193,12 @@ class MatrixEncoding:
     def layout(self) -> Layout:
         """What each feature means."""
         return Layout.of_numbers(self.n_features)
+
+    @property
+    def scaling(self) -> Scaling:
+        """How features stand to the numbers that they were made of."""
+        fill = np.nan if self.fill is None else self.fill
+        return Scaling(self.offset, self.scale, (fill - self.offset) / self.scale)
 
     @property
     def n_features(self) -> int:

@@ -103,6 +103,7 @@ def train(
         "split": estimator.split_,
         "reduction": data.n_rows / n_core,
         "model_bytes": output.stat().st_size if output.is_file() else file_size(model),
+        "chip": (cost := model.footprint()) and cost._asdict(),
         "fit_seconds": seconds,
         "kept_rows": len(estimator.kept_rows_.y) if extras.updatable else 0,
         "tuned": tuned,

@@ -1,0 +1,91 @@
+"""Hold an automatic model to ``max_size`` and ``max_flash``."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corelet._types import Matrix, warn
+from corelet.distil.lesson import Lesson
+from corelet.distil.teaching import Budget, teach
+from corelet.inputs.format import InputFormat
+from corelet.inspection.explaining import importances
+from corelet.lookup.steps import SQUARED
+from corelet.model import Compact, Model
+from corelet.model.flash import footprint
+from corelet.rows.memory import format_size, parse_size
+from corelet.storage.fields import file_content
+from corelet.tables.encoding import Layout
+from corelet.tables.vocabulary import quote_some
+
+# An estimator's fitted attributes, by name.
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The bytes of the file and of flash. Either may be infinite."""
+
+    size: float
+    flash: float
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Limits":
+        """Those that its parameters set."""
+        given = {name: getattr(estimator, name) for name in ("max_size", "max_flash")}
+        return cls(*(np.inf if v is None else parse_size(v, f"`{k}`") for k, v in given.items()))
+
+    def excess(self, estimator: Any, source: InputFormat) -> float:
+        """By how many bytes a machine of floats passes them. No chip's flash can hold one."""
+        if self.flash < np.inf:
+            return np.inf
+        return _file_size(estimator, {}, source) - self.size if self.size < np.inf else 0
+
+
+def _file_size(estimator: Any, state: State, source: InputFormat) -> int:
+    twin = object.__new__(type(estimator))
+    vars(twin).update(vars(estimator) | state)
+    is_outer = "input_format_" not in vars(twin) and source.encoding.precision == "float32"
+    return len(file_content(twin, source if is_outer else None))
+
+
+def fitted_state(model: Model, layout: Layout, X: Matrix) -> State:
+    """The model, with its columns' importances on these rows."""
+    shares = importances(model, layout.columns, X)
+    return {"model_": model, "importances_": shares.astype(np.float16).astype(float)}
+
+
+def learn_within(
+    estimator: Any,
+    limits: Limits,
+    lesson: Lesson,
+    source: InputFormat,
+    state: Callable[[Compact], State],
+    effort: float,
+    seed: int,
+) -> None:
+    """Give the estimator the ``state`` of the best student that keeps the limits."""
+    encoding, is_for_chip = source.encoding, limits.flash < np.inf
+    texts = np.unique(encoding.layout.columns[encoding.layout.roles == "text"])
+    if is_for_chip and len(texts):
+        names = quote_some(encoding.names[at] for at in texts)
+        warn(f"A chip's row holds no text, so under `max_flash` the model leaves out {names}.")
+
+    def excesses(student: Compact) -> dict[str, float]:
+        flash = footprint(student, len(encoding.names), lesson.loss != SQUARED).flash
+        size = _file_size(estimator, state(student), source) if limits.size < np.inf else 0
+        return {"size": size - limits.size, "flash": flash - limits.flash}
+
+    budget = Budget(
+        min(limits.size, limits.flash), lambda s: max(excesses(s).values()), is_for_chip
+    )
+    student = teach(lesson, encoding, budget, effort, seed)
+    for name, excess in excesses(student).items():
+        if excess > 0:
+            limit = getattr(limits, name)
+            raise ValueError(
+                f"`max_{name}` is {format_size(limit)}, and the smallest model of these columns "
+                f"takes {limit + excess:,.0f} bytes. Raise it."
+            )
+    vars(estimator).update(state(student))

@@ -1,0 +1,163 @@
+"""``shrink``: any fitted classifier or regressor as a small model of ours."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.metrics import r2_score
+from sklearn.utils import _safe_indexing
+
+from corelet import policy
+from corelet._types import Array, ignore
+from corelet.distil.lesson import Lesson, donors, mixed_rows, most_rows, n_lesson_rows
+from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
+from corelet.estimators.base import draw_seed, fitting
+from corelet.estimators.limits import Limits, State, fitted_state, learn_within
+from corelet.inputs import arrays, raw
+from corelet.inputs.format import InputFormat, labels_of
+from corelet.model import Classes, Compact, Model, Quantities
+from corelet.problem.tasks import Classification, Regression, Supervised
+from corelet.rows.memory import memory_budget
+from corelet.tables.encoding import Layout
+
+# A class is never quite impossible, or a student would spend its bytes on being certain.
+_LEAST_PROBABILITY = 1e-6
+
+
+def shrink(
+    model: Any,
+    X: Any,
+    max_size: int | str | None = None,
+    max_flash: int | str | None = None,
+    random_state: Any = None,
+) -> CoresetClassifier | CoresetRegressor:
+    """A small model that answers as a fitted classifier or regressor does. It needs no labels.
+
+    Parameters
+    ----------
+    model : estimator
+        Any with scikit-learn's interface: boosting, a forest, a Pipeline, or one of corelet's.
+    X : data frame, array or sparse matrix
+        Rows as the model takes them, such as its training rows. The result takes the same.
+    max_size, max_flash : int or str, default=None
+        As for :class:`CoresetClassifier`. Without either, the file takes at most 32 kB.
+    random_state : int, default=None
+
+    Returns
+    -------
+    CoresetClassifier or CoresetRegressor
+        Its ``fidelity_`` is from a tenth of the rows, which it did not learn from: the share on
+        which it names the model's class, or its R² for the model's numbers.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> from corelet import shrink
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> forest = RandomForestClassifier(random_state=0).fit(X, y)
+    >>> shrink(forest, X, max_flash="2kB", random_state=0).fidelity_ > 0.9
+    True
+    """
+    if not hasattr(model, "predict"):
+        raise TypeError(
+            f"shrink takes a fitted classifier or regressor, not {type(model).__name__}."
+        )
+    has_classes = np.size(getattr(model, "classes_", ())) > 0
+    kind = CoresetClassifier if has_classes else CoresetRegressor
+    max_size = policy.SHRINK_SIZE if max_size is max_flash is None else max_size
+    small = kind(max_size, max_flash=max_flash, random_state=random_state)
+    with fitting(small):
+        limits, seed = Limits.of(small), draw_seed(random_state)
+        rng, X = np.random.default_rng(seed), _in_memory(X)
+        order = rng.permutation(X.shape[0])
+        n_held = int(np.clip(policy.SHRINK_HELD_SHARE * len(order), 2, policy.MAX_HELD_OUT))
+        if len(order) <= 2 * n_held:
+            raise ValueError(f"shrink needs more rows than these {len(order)} to learn from.")
+        held = _safe_indexing(X, order[:n_held])
+        answers = np.asarray(model.predict(held))  # An unfitted model fails here, in its own words.
+        source = _describe(small, model, X)
+        first = _features(small, _safe_indexing(X, order[:400]))
+        most = most_rows(first, source.encoding.layout, memory_budget(None))
+        real = _safe_indexing(X, order[n_held:][: min(policy.AUTO_ROWS, most)])
+        small.n_rows_, small.history_ = real.shape[0], {}
+        rows = _mixed(real, n_lesson_rows(small.n_rows_, most), rng)
+        scores, task, scale, offset = _scores(model, rows, has_classes)
+        lesson = Lesson.of(_features(small, rows), scores, np.ones(small.n_rows_), task)
+
+        def state(student: Compact) -> State:
+            output: Classes | Quantities = Quantities(answers.ndim == 1)
+            if has_classes:
+                output = Classes(small.classes_, 1.0, getattr(model, "threshold_", None))
+            own = Model(student.rescaled(scale, offset, "float64"), output)
+            found = output.answers(own.scores(_features(small, held)))
+            fidelity = (
+                np.mean(found == answers.ravel()) if has_classes else r2_score(answers, found)
+            )
+            return fitted_state(own, source.encoding.layout, first) | {"fidelity_": float(fidelity)}
+
+        learn_within(small, limits, lesson, source, state, policy.STUDENT_EFFORT, seed)
+    return small
+
+
+def _in_memory(X: Any) -> Any:
+    if sparse.issparse(X):
+        return sparse.csr_matrix(X)
+    if arrays.is_dask(X):
+        raise TypeError("shrink takes rows in memory. Give it a computed sample of these.")
+    return X if hasattr(X, "columns") else np.asarray(X)
+
+
+def _describe(small: Any, model: Any, X: Any) -> InputFormat:
+    """Give the result the model's classes, and the form of these rows."""
+    if is_classifier(small):
+        small.classes_ = np.asarray(model.classes_)
+        if small.classes_.ndim > 1 or len(small.classes_) < 2:
+            raise ValueError("shrink takes a classifier of one label, with two or more classes.")
+    if (expected := raw.fit_format(X)) is None:
+        small.n_features_in_ = X.shape[1]
+        return InputFormat.unchanged(small)
+    small.input_format_ = replace(expected, labels=labels_of(small))
+    raw.describe_input(small)
+    return expected
+
+
+def _features(small: Any, X: Any) -> Any:
+    if "input_format_" in vars(small):
+        return small.input_format_.features(X, ignore)
+    return arrays.query_matrix(small, X)
+
+
+def _mixed(X: Any, n_all: int, rng: np.random.Generator) -> Any:
+    """Raw rows and mixtures of them. A frame's columns keep their types."""
+    if not hasattr(X, "columns"):
+        flat = X.reshape(X.shape[0], -1)
+        mixed = mixed_rows(flat, Layout.of_numbers(flat.shape[1]), n_all, rng)
+        return mixed.reshape(n_all, *X.shape[1:])
+    own, other, is_swapped = donors(X.shape[0], X.shape[1], n_all, rng)
+    sources = np.where(is_swapped, other[:, None], own[:, None]).T
+    if hasattr(X, "iloc"):
+        cells = {at: X.iloc[rows, at].reset_index(drop=True) for at, rows in enumerate(sources)}
+        return type(X)(cells).set_axis(X.columns, axis=1)
+    names = getattr(X, "column_names", X.columns)
+    cells = {name: _safe_indexing(X[name], rows) for name, rows in zip(names, sources, strict=True)}
+    return getattr(type(X), "from_pydict", type(X))(cells)
+
+
+def _scores(model: Any, X: Any, has_classes: bool) -> tuple[Array, Supervised, float, Any]:
+    """The model's answers as scores, their task, and the scale and offset that they lack."""
+    if not has_classes:
+        numbers = np.asarray(model.predict(X), float).reshape(X.shape[0], -1)
+        if not np.isfinite(numbers).all():
+            raise ValueError("The model predicts NaN or infinity for some mixtures of these rows.")
+        offset, scale = numbers.mean(axis=0), float(np.sqrt(numbers.var(axis=0).mean())) or 1.0
+        return (numbers - offset) / scale, Regression(len(offset)), scale, offset
+    if hasattr(model, "predict_proba"):
+        proba = np.asarray(model.predict_proba(X), float)
+    else:
+        proba = 1.0 * (np.reshape(model.predict(X), (-1, 1)) == model.classes_)
+    logs = np.log(np.maximum(proba, _LEAST_PROBABILITY))
+    scores = np.diff(logs, axis=1) / 2 if logs.shape[1] == 2 else logs
+    return scores, Classification(logs.shape[1]), 1.0, 0.0

@@ -1,0 +1,41 @@
+"""Leave out of a compact model's file the levels, words and digits that it does not use."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from corelet._types import Array
+from corelet.model import Compact
+from corelet.tables.columns import Category, Column, Number, Text
+from corelet.tables.encoding import TableEncoding
+from corelet.tables.vocabulary import UNSEEN, Vocabulary
+
+
+def narrowed(machine: Compact, encoding: TableEncoding) -> tuple[Compact, TableEncoding]:
+    """A pair that gives the same scores."""
+    is_used = np.zeros(machine.width, bool)
+    is_used[machine.features] = True
+    columns, is_kept = zip(
+        *(_narrowed(c, is_used[span]) for c, span in encoding.spans()), strict=True
+    )
+    numbers = np.cumsum(np.concatenate(is_kept)) - 1
+    machine = replace(machine, width=int(numbers[-1] + 1), features=numbers[machine.features])
+    return machine, replace(encoding, columns=columns)
+
+
+def _narrowed(column: Column, is_used: Array) -> tuple[Column, Array]:
+    """The column, and which of its features it keeps."""
+    if isinstance(column, Category):
+        levels = np.array(column.levels, object)
+        rest = Vocabulary(tuple(levels[is_used]))
+        # A level stays if it would be taken for another's spelling.
+        is_kept = is_used | (np.array(list(map(rest.code, levels))) != UNSEEN)
+        is_kept[0] |= not is_kept.any()
+        has_others = column.has_others or not is_kept.all()
+        return Category(column.name, tuple(levels[is_kept]), has_others), is_kept
+    if isinstance(column, Text):  # Only a word's presence counts, not its weight.
+        column = replace(column, rarity=tuple(is_used.astype(int).tolist()))
+    elif isinstance(column, Number) and not is_used.any():
+        offset, scale = (float(f"{value:.3g}") for value in (column.offset, column.scale))
+        column = replace(column, offset=offset, scale=scale, fill=offset)
+    return column, np.ones(column.width, bool)
