@@ -36,7 +36,6 @@ def pictures(options):
     for name in ("fashion", "mnist"):
         task = load_task(name, options.data)
         settings = {"image_shape=(28, 28)": {"image_shape": (28, 28)}}
-        settings |= {'max_size="84kB"': {"max_size": "84kB"}} if name == "mnist" else {}
         for title, own in settings.items():
             runs = []
             for seed in range(options.seeds):

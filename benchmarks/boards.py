@@ -159,6 +159,8 @@ class Program(NamedTuple):
         """The flash and the static RAM of all that it links, the compiler's library included."""
         main = f"int32_t start(const {self.cell} *row) {{ return {self.predict}; }}"
         compiler = [*M0, "-Tlayout.ld"] if board == "m0" else [*AVR, "-nostartfiles"]
+        for stale in self.folder.glob("*.su"):
+            stale.unlink()
         self._build([*compiler, "-fstack-usage", "-Wl,-e,start"], main)
         text, data, bss = map(int, self._run("size", "main").split()[6:9])
         return text + data, data + bss

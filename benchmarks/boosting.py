@@ -14,7 +14,6 @@ from tasks import arguments, print_header, print_machine, print_row, timed
 
 SMALLEST = ["pima", "credit_g", "maternal_health", "concrete", "insurance", "airfoil", "fiat500"]
 SMALLEST += ["mic", "splice", "students_dropout"]
-FIGURE = Path(__file__).parent.parent / "docs" / "images" / "score-by-bytes.png"
 
 
 @cache

@@ -57,7 +57,18 @@ def realmlp(X, y, seed):
     return make_pipeline(filled, kind(random_state=seed, device="cpu")).fit(X, y)
 
 
+def shrunk(X, y, seed):
+    return corelet.shrink(lightgbm(X, y, seed), X, max_flash="8kB", random_state=seed)
+
+
+BUDGETS = {
+    "max_flash 2kB": partial(ours, max_flash="2kB"),
+    "max_flash 4kB": partial(ours, max_flash="4kB"),
+    "max_size 32kB": partial(ours, max_size="32kB"),
+    "LightGBM shrunk to 8kB of flash": shrunk,
+}
 LEARNERS = {
+    **BUDGETS,
     "LightGBM": lightgbm,
     "CatBoost": catboost,
     "RealMLP": realmlp,

@@ -241,10 +241,12 @@ STUDENTS = (Plan(5, 4, True, 4, 1.8, 0.4, 100, 0.4), Plan(9, 1, False, 3, 1.2, 1
 STUDENT_ADDITIVE_HEADS = 3
 # The rank follows this power of the budget, and the knots its root.
 RANK_GROWTH, KNOTS_PER_ROOT = 0.42, 0.45
-# A student has at most so many points for the root of its real rows, and one for so much flash.
-POINTS_PER_ROOT, FLASH_PER_POINT = 4, 32
+# A student has at most so many points for the root of its real rows. On a chip each point, and each
+# of its multiplications, needs so many bytes of the budget: that keeps an answer to about four
+# instructions for each byte. It starts with so many times as many.
+POINTS_PER_ROOT, FLASH_PER_POINT, FLASH_PER_OPERATION, SPARE_POINTS = 4, 68, 2.5, 2
 # Up to these counts, no sum in the export's integers can overflow.
-STUDENT_CURVES, STUDENT_POINTS, STUDENT_RANK = 2000, 600, 40
+STUDENT_CURVES, STUDENT_POINTS, STUDENT_RANK = 2000, 600, 32
 # It considers so many numbers, so many words, and so many levels of a category.
 STUDENT_FEATURES, STUDENT_LEVELS = 1200, 4000
 # A column's gain is that in small trees, plus this share of what it explains alone. A further curve

@@ -28,10 +28,11 @@ class Budget:
     excess: Callable[[Compact], float]
     is_for_chip: bool
 
-    @property
-    def most_points(self) -> int:
+    def most_points(self, rank: int, n_heads: int) -> int:
         """On a chip their number follows the flash, so that a small model is quick too."""
-        fitting = self.n_bytes / policy.FLASH_PER_POINT if self.is_for_chip else np.inf
+        operations = flash.point_operations(rank, n_heads)
+        per_point = max(policy.FLASH_PER_POINT, policy.FLASH_PER_OPERATION * operations)
+        fitting = self.n_bytes / per_point if self.is_for_chip else np.inf
         return int(np.clip(fitting, 4, policy.STUDENT_POINTS))
 
 
@@ -72,7 +73,8 @@ def _oversized(
     n_points = min(
         plan.points_share * n_bytes / (rank + n_heads),
         plan.most_points * np.sqrt(n_heads),
-        1.5 * budget.most_points,
+        policy.SPARE_POINTS * budget.most_points(rank, n_heads),
+        policy.STUDENT_POINTS,
         policy.POINTS_PER_ROOT * np.sqrt(lesson.n_real * n_heads),
     )
     n_curves = _curve_counts(readers, gains, rank + n_linear, plan, plan.tables_share * n_bytes)
@@ -107,10 +109,11 @@ def _rounds(
 ) -> Generator[None, None, tuple[Compact, float]]:
     """It yields between rounds, and returns the model with its excess."""
     first, between, last = (max(int(share * n_steps), 40) for share in policy.STUDENT_STAGES)
+    most_points = budget.most_points(student.rank, len(student.bias))
     student = student.trained(lesson, first, rng)
     for left in range(policy.PRUNING_ROUNDS, 0, -1):
         yield
-        now, n_spare = n_bytes_of(student), len(student.places) - budget.most_points
+        now, n_spare = n_bytes_of(student), len(student.places) - most_points
         excess = budget.excess(rounded(student, lesson, budget.is_for_chip))
         if excess <= 0 and n_spare <= 0:
             student = student.trained(lesson, last + (left - 1) * between, rng, policy.STUDENT_PACE)
@@ -129,9 +132,7 @@ def _rounds(
         excess := budget.excess(machine := rounded(student, lesson, budget.is_for_chip, tune))
     ) > 0:
         yield
-        smaller = pruned(
-            student, lesson, 1.2 * excess + (margin := 2 * margin), budget.most_points, rng
-        )
+        smaller = pruned(student, lesson, 1.2 * excess + (margin := 2 * margin), most_points, rng)
         if n_bytes_of(smaller) == n_bytes_of(student):
             break
         student = smaller.trained(lesson, between, rng, policy.STUDENT_PACE / 2)

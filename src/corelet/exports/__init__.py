@@ -13,7 +13,6 @@ from corelet.exports.libsvm import export_libsvm, range_path
 from corelet.exports.lowering import lower
 from corelet.exports.onnx import export_onnx
 from corelet.exports.python import export_python
-from corelet.model import Compact
 
 FORMAT_NAMES = {"onnx": "ONNX", "c": "C99", "python": "Python", "libsvm": "LIBSVM text"}
 _SUFFIXES = {".onnx": "onnx", ".c": "c", ".py": "python"}

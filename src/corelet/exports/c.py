@@ -215,7 +215,7 @@ def write_c(
         *interface,
         "#ifdef __cplusplus\n}\n#endif",
     ]
-    top = [f"{banner}\n#ifndef @_H\n#define @_H", *linked]
+    top = [f"{banner}\n#ifndef @_H\n#define @_H", "#include <stdint.h>", *linked]
     with atomic_file(path) as code_file, atomic_file(header_path(path)) as header_file:
         for file, sections in (
             (code_file, [*top, "#endif", *source]),

@@ -86,7 +86,7 @@ def export_chip(model: EncodedModel, cost: Footprint, path: Path) -> None:
         tables=_tables(machine, row, np.rint(bias * unit)),
         place=_times("place[r]", to_place),
         distance=fill(distance, 80, subsequent_indent=" " * 12),
-        reach=f"UINT32_C({reach})",
+        reach=f"INT32_C({reach})",
         reach_shift=shift,
         reach_factor=f"UINT32_C({(2**31 << shift) // reach})",
         score="\n            + ".join(score),

@@ -56,7 +56,7 @@ class Row:
 def row_of(machine: Compact, encoding: Encoding) -> Row:
     """The machine knows features. This finds the cells that they stand for."""
     owners, (offset, scale, _) = encoding.layout.columns, encoding.scaling
-    kinds, spelled = ["number"] * len(encoding.names), {}
+    kinds, spelled = ["number"] * len(encoding.names), dict[int, str]()
     for column, span in encoding.spans() if isinstance(encoding, TableEncoding) else ():
         if column.role != "gap":
             kinds[owners[span.start]] = column.kind
@@ -104,8 +104,7 @@ void @_scores(const int32_t *row, int32_t *scores);
 void @_probabilities(const int32_t *row, int32_t *out);"""
     return [
         f"""/* On a Cortex-M0 it takes at most {cost.flash} bytes of flash, and {cost.ram} of RAM with its row.
-   An answer takes at most {cost.operations} multiplications. */
-#include <stdint.h>""",
+   An answer takes at most {cost.operations} multiplications. */""",
         "enum { " + ", ".join(f"@_{name} = {size}" for name, size in sizes.items()) + " };",
         "#define @_GAP (-2147483647L - 1) /* A missing value, in any column. */",
         functions,

@@ -8,7 +8,7 @@ from corelet.model.compact import Compact
 
 # Allowances for what ``gcc -Os`` makes of the code: its bytes, those for each dimension of a place,
 # those for probabilities, and the stack besides its arrays. Tests hold them to the compiler's.
-_CODE, _CODE_PER_DIMENSION, _CODE_FOR_CLASSES, _STACK = 640, 14, 230, 160
+_CODE, _CODE_PER_DIMENSION, _CODE_FOR_CLASSES, _STACK = 720, 16, 230, 160
 
 
 class Footprint(NamedTuple):
@@ -30,8 +30,16 @@ def footprint(machine: Compact, n_columns: int, has_classes: bool) -> Footprint:
     return Footprint(
         int(code + tables + machine.places.size + machine.coef.size + 4 * machine.n_heads),
         _STACK + 4 * (n_columns + n_lanes + machine.n_heads),
-        int(machine.n_curves.sum() * (n_lanes + 2) + n_points * (rank + 3 + machine.n_heads)),
+        int(
+            machine.n_curves.sum() * (n_lanes + 2)
+            + n_points * point_operations(rank, machine.n_heads)
+        ),
     )
+
+
+def point_operations(rank: int, n_heads: int) -> int:
+    """The multiplications for one core point."""
+    return rank + 3 + n_heads
 
 
 def entry_bytes(n_curves: Any, is_number: Any) -> Any:
