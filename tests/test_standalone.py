@@ -103,6 +103,7 @@ MODELS = {
     "automatic, small": (CoresetClassifier("6kB", threshold="f1"), matrix, 2),
     "automatic table": (CoresetClassifier(), table, 2),
     "automatic numbers, small": (CoresetRegressor("8kB"), table, 0),
+    "automatic, for a chip": (CoresetClassifier(max_flash="3kB"), table, 2),
     "automatic cells": (CoresetRegressor(), waves, 0),
     "pictures": (CoresetClassifier(image_shape=(8, 8)), pictures, 3),
     "wide sparse rows": (CoresetClassifier(), wide, 3),
@@ -230,6 +231,8 @@ def test_an_export_answers_as_its_model_does_or_not_at_all(fitted, load, tmp_pat
         with pytest.raises(ValueError, match="pictures"):
             load(model, tmp_path)
         return
+    if getattr(model, "max_flash", None) and load in (in_c, in_fast_c):
+        pytest.skip("test_chips runs the C of integers")
     answer = load(model, tmp_path)
     if hasattr(rows, "columns") or hasattr(model, "max_size"):  # These take gaps.
         assert_agrees(model, rows, answer)

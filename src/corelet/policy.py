@@ -234,10 +234,13 @@ class Plan:
     most_points: int
     # A column's first scale, and its rates, follow this power of its gain.
     focus: float
+    noise: float = 0.0
 
 
 # The narrow one wins on tables of steps, and the wide one on smooth tables and many classes.
 STUDENTS = (Plan(5, 4, True, 4, 1.8, 0.4, 100, 0.4), Plan(9, 1, False, 3, 1.2, 1.0, 300, 0.25))
+# For pixels and the like. Noise stands in for the mixed rows that would not fit in memory.
+WIDE_STUDENTS = tuple(Plan(rank, 0, False, 1, 0.8, 0.45, 300, 0.5, 0.3) for rank in (6, 9))
 STUDENT_ADDITIVE_HEADS = 3
 # The rank follows this power of the budget, and the knots its root.
 RANK_GROWTH, KNOTS_PER_ROOT = 0.42, 0.45
@@ -247,8 +250,8 @@ RANK_GROWTH, KNOTS_PER_ROOT = 0.42, 0.45
 POINTS_PER_ROOT, FLASH_PER_POINT, FLASH_PER_OPERATION, SPARE_POINTS = 4, 68, 2.5, 2
 # Up to these counts, no sum in the export's integers can overflow.
 STUDENT_CURVES, STUDENT_POINTS, STUDENT_RANK = 2000, 600, 32
-# It considers so many numbers, so many words, and so many levels of a category.
-STUDENT_FEATURES, STUDENT_LEVELS = 1200, 4000
+# It considers so many numbers, so many words for the root of its scores, and so many levels.
+STUDENT_FEATURES, STUDENT_WORDS, STUDENT_LEVELS = 1200, 250, 4000
 # A column's gain is that in small trees, plus this share of what it explains alone. A further curve
 # is taken to gain this share of the last, and none is made for less than the least.
 LONE_GAIN, FURTHER_CURVE_GAIN, LEAST_STUDENT_GAIN = 0.1, 0.25, 1e-5

@@ -15,7 +15,7 @@ from corelet.automatic.plain import LinearModel, PlainMachine
 from corelet.maps.patches import learn_patches
 from corelet.maps.projection import learn_projection
 from corelet.model import Machine, Mapped, Sum
-from corelet.model.maps import Map
+from corelet.model.maps import Map, Projection
 from corelet.model.parts import count_points
 from corelet.problem.tasks import Supervised
 from corelet.rows import Block, Dataset, dense, seeds, split
@@ -79,7 +79,8 @@ class Choice:
     @property
     def took_long(self) -> bool:
         """Whether the rows called for more than the first ensemble."""
-        return [member.name.split()[1] for member in self.blend.members] != ["general"]
+        is_general = [member.name.split()[1] for member in self.blend.members] == ["general"]
+        return not (is_general or isinstance(self.front.map, Projection))
 
     def refitted(self, data: Dataset, settings: Settings) -> Machine:
         """The same blend of these rows, with no new search."""

@@ -52,6 +52,10 @@ class Reader:
         table[self.kept] = entries
         return np.asarray(table[self.cells])
 
+    def straightened(self) -> "Reader":
+        """A number with its outer knots alone."""
+        return self if self.grid is None else replace(self, kept=self.kept[[0, -1]])
+
     def keeping(self, is_kept: Array) -> "Reader":
         """With only some of its knots or levels."""
         return replace(self, kept=self.kept[is_kept])
@@ -63,7 +67,9 @@ def readers_of(
     """One for each number that varies, then for each category, and then for each word."""
     X, n_real, roles, readers = lesson.X, lesson.n_real, layout.roles, list[Reader | None]()
     marks = {layout.columns[f]: f for f in np.flatnonzero(roles == "gap")}
-    numbers = _telling(X, lesson.targets, np.flatnonzero(roles == "number"))
+    numbers = _telling(
+        X, lesson.targets, np.flatnonzero(roles == "number"), policy.STUDENT_FEATURES
+    )
     for feature, x in zip(numbers, dense(X[:, numbers]).T.copy(), strict=True):
         column = int(layout.columns[feature])
         features = np.array([feature, *([marks[column]] if column in marks else [])])
@@ -79,7 +85,10 @@ def readers_of(
         common = order[counts[order] >= min(policy.LEAST_LEVEL_ROWS, counts.max())]
         readers.append(Reader(span, cells, common + 1) if np.ptp(cells) else None)
     if takes_text and "text" in roles:
-        words = _telling(present := X > 0, lesson.targets, np.flatnonzero(roles == "text"))
+        most = int(
+            min(policy.STUDENT_WORDS * lesson.targets.shape[1] ** 0.5, policy.STUDENT_FEATURES)
+        )
+        words = _telling(present := X > 0, lesson.targets, np.flatnonzero(roles == "text"), most)
         for word, cells in zip(words, dense(present[:, words].T).view(np.uint8), strict=True):
             readers.append(Reader(np.array([word]), cells, np.ones(1, int)))
     return [reader for reader in readers if reader is not None]
@@ -124,9 +133,9 @@ def _decimals(values: Array, knots: Array, noise: Array) -> int:
     return min(enough, fitting)
 
 
-def _telling(X: Matrix, targets: Array, features: Array) -> Array:
+def _telling(X: Matrix, targets: Array, features: Array, most: int) -> Array:
     """Those of these features that alone say most about the targets, if there are too many."""
-    if len(features) <= policy.STUDENT_FEATURES:
+    if len(features) <= most:
         return features
     own, centred = X[:, features].astype(np.float32), targets - targets.mean(axis=0)
     squares = np.ravel(np.asarray((own.power(2) if sparse.issparse(own) else own**2).sum(axis=0)))
@@ -134,7 +143,7 @@ def _telling(X: Matrix, targets: Array, features: Array) -> Array:
     gains = np.square(own.T @ centred).sum(axis=1) / (
         np.maximum(spread, 0) + 1e-3 * spread.mean() + 1e-30
     )
-    best = np.argsort(-gains, kind="stable")[: policy.STUDENT_FEATURES]
+    best = np.argsort(-gains, kind="stable")[:most]
     return np.asarray(features[np.sort(best[gains[best] > 0])])
 
 

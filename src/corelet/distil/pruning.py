@@ -188,4 +188,4 @@ def _without(student: Student, factors: Array, is_kept: Array, entries: list[Arr
             parts.append(Part.located(reader, curves, directions, part.relevance))
     coef = (student.coef * on_points[:, None])[points]
     bias = student.bias + on_bias - 1
-    return Student(tuple(parts), student.places[points], coef, bias, student.n_lanes)
+    return replace(student, parts=tuple(parts), places=student.places[points], coef=coef, bias=bias)

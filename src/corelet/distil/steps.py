@@ -52,12 +52,16 @@ def gradient(
     targets: Array,
     weight: Array,
     which: Array,
+    noise: Array,
     out: Weights,
 ) -> float:
-    """The rows' mean loss. Its gradient goes to ``out``."""
+    """The rows' mean loss, with any ``noise`` on their curves. Its gradient goes to ``out``."""
     tables, starts = curves
     found = np.empty((len(which), len(tables)), f32)
     _look_up(curves, weights.stretches[0], positions, which, found)
+    for b in range(len(noise)):
+        for j in range(len(tables)):
+            found[b, j] += noise[b, j]
     # The points have no anchors, so their rows stay at zero.
     sums = np.zeros((len(which) + len(weights.offsets), weights.directions.shape[1]), f32)
     np.dot(found, weights.directions, sums[: len(which)])
@@ -88,6 +92,7 @@ def descend(
     targets: Array,
     weight: Array,
     order: Array,
+    noise: Array,
     batch_size: int,
     n_steps: int,
 ) -> None:
@@ -95,6 +100,9 @@ def descend(
     which = np.full(batch_size, order[0])
     for step in range(1, n_steps + 1):
         draw(order, state.counters, which)
-        gradient(form, curves, weights, positions, targets, weight, which, slopes)
+        drawn = (
+            noise[7919 * step % (len(noise) - batch_size) :][:batch_size] if len(noise) else noise
+        )
+        gradient(form, curves, weights, positions, targets, weight, which, drawn, slopes)
         move_weights(state, flat_slopes, step, n_steps)
         average(state, step, n_steps)

@@ -49,6 +49,8 @@ class Student:
     coef: Array
     bias: Array
     n_lanes: int
+    # The noise on its curves while it learns, in the deviations of a typical one.
+    noise: float = 0.0
 
     @property
     def rank(self) -> int:
@@ -59,6 +61,11 @@ class Student:
     def directions(self) -> Array:
         """Those of all curves."""
         return np.vstack([np.empty((0, self.n_lanes)), *(part.directions for part in self.parts)])
+
+    @property
+    def relevance(self) -> Array:
+        """That of each curve's column."""
+        return np.repeat([p.relevance for p in self.parts], [len(p.curves) for p in self.parts])
 
     def curves(self) -> tuple[steps.Curves, Array]:
         """The curves as the compiled loops take them, and their values."""
@@ -124,13 +131,13 @@ class Student:
         n_rows = len(lesson.weight)
         taught = self.positions(slice(None), n_rows), lesson.targets, lesson.weight
         fixed = form, curves, views(flat), views(slopes), slopes, state, *taught, np.arange(n_rows)
-        steps.descend(*fixed, policy.STUDENT_BATCH, n_steps)
+        noise = rng.standard_normal((2039 * (self.noise > 0), len(curves.tables)), np.float32)
+        noise *= self.noise / self.relevance / np.sqrt(max(len(self.parts), 1))
+        steps.descend(*fixed, noise, policy.STUDENT_BATCH, n_steps)
         return self._with(views(state.averaged.astype(float)))
 
     def _set_rates(self, rates: Weights, loss: int) -> None:
-        counts = [len(part.curves) for part in self.parts]
-        relevance = np.repeat([part.relevance for part in self.parts], counts)[:, None]
-        rates.directions[:] = policy.STUDENT_DIRECTION_RATE * relevance
+        rates.directions[:] = policy.STUDENT_DIRECTION_RATE * self.relevance[:, None]
         rates.directions[:, self.rank :] *= policy.STUDENT_ADDITIVE_RATE
         rates.stretches[:] = policy.STUDENT_CURVE_RATE
         rates.offsets[:] = policy.STUDENT_POINT_RATE / np.sqrt(self.rank)
@@ -149,7 +156,7 @@ class Student:
             for part, own, others in zip(self.parts, values, directions, strict=False)
         )
         coef = weights.coef - weights.coef.mean(axis=0)
-        return Student(parts, weights.offsets, coef, weights.bias[0], self.n_lanes)
+        return replace(self, parts=parts, places=weights.offsets, coef=coef, bias=weights.bias[0])
 
 
 def first_student(

@@ -1,7 +1,7 @@
 """Start with students that are too large, and prune and train them by turns until they fit."""
 
 from collections.abc import Callable, Collection, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,10 @@ def teach(lesson: Lesson, encoding: Encoding, budget: Budget, effort: float, see
     )
     readers = readers_of(lesson, encoding.layout, encoding.scaling, n_knots, not budget.is_for_chip)
     gains = gains_of(readers, lesson, np.random.default_rng(seeds.stream(seed, "gains")))
+    plans: tuple[Plan, ...] = policy.STUDENTS
+    if (spreads := _spreads_if_wide(readers, gains)) is not None:
+        plans, gains, effort = policy.WIDE_STUDENTS, spreads, 1
+        readers = [reader.straightened() for reader in readers]
     n_steps = effort * policy.STUDENT_LENGTH * np.sqrt(lesson.n_real)
     results: dict[int, tuple[float, float, int, Compact]] = {}
 
@@ -53,9 +57,18 @@ def teach(lesson: Lesson, encoding: Encoding, budget: Budget, effort: float, see
         results[number] = max(excess, 0), lesson.loss_of(machine), number, machine
 
     with progress_bar(False) as progress:  # The fit's own bar, if this is its thread.
-        tasks = [run(*each) for each in enumerate(policy.STUDENTS)]
+        tasks = [run(*each) for each in enumerate(plans)]
         interleave(tasks, lambda: progress("Teaching a small model", 0, None))
     return min(results.values())[-1]
+
+
+def _spreads_if_wide(readers: list[Reader], gains: Array) -> Array | None:
+    """Many numbers that all matter a little, as pixels do, keep one scale instead of their gains."""
+    steps = np.array([reader.grid.step for reader in readers if reader.grid is not None])
+    if len(steps) < policy.WIDE or gains @ gains * policy.WIDE_SPREAD > gains.sum() ** 2:
+        return None
+    spreads = steps**2 * [np.nanvar(reader.cells) for reader in readers[: len(steps)]]
+    return np.append(gains[: len(steps)].sum() * spreads / spreads.sum(), gains[len(steps) :])
 
 
 def _oversized(
@@ -80,9 +93,10 @@ def _oversized(
     n_curves = _curve_counts(readers, gains, rank + n_linear, plan, plan.tables_share * n_bytes)
     used, shape = np.flatnonzero(n_curves), (rank, n_linear, max(int(n_points), 4))
     relevance = (gains[used] + 1e-4) ** plan.focus
-    return first_student(
+    student = first_student(
         [readers[at] for at in used], n_curves[used], relevance, shape, lesson, rng
     )
+    return replace(student, noise=plan.noise)
 
 
 def _curve_counts(

@@ -22,7 +22,8 @@ _OURS = "H GAP OTHER ONE N_COLUMNS N_SCORES N_CLASSES TARGET_DECIMALS predict sc
 _UNITS = {"date": ", in days since 1970", "time": ", in seconds"}
 _SHOWN_COLUMNS = 40
 
-_LEVEL = """/* The index of a category as training wrote it, in UTF-8; or @_OTHER. "" is a gap. */
+_LEVEL = """/* The index of a category as training wrote it, in UTF-8; or @_OTHER. "" is a gap.
+   On an AVR its texts take RAM, which the names above do not. */
 static inline int32_t @_level(int column, const char *text) {{
     const char *const *levels = 0;
     int32_t count = 0;

@@ -15,6 +15,7 @@ from corelet.model.tables import Tables
 
 # Its kernel is ``(1 - t / 4) ** 4``, and 0 beyond ``t = 4``. That needs no division.
 TAIL = -4
+_PRESENT = 2.0**-14
 
 
 def knot_codes(offsets: Array) -> Array:
@@ -132,10 +133,15 @@ class Compact:
         plain, owners, linear = [], [], [np.empty((0, n_lanes))]
         for at, (features, curves, directions, grid, codes) in enumerate(self.tables()):
             entries = curves.T.astype(float) @ directions * units
-            if grid is None:
+            if grid is None and len(features) > 1:
                 origin += entries[0]
-                centre[features[0]] = len(features) > 1  # The commonest level comes first.
+                centre[features[0]] = 1  # The commonest level comes first.
                 linear.append(entries[1:] - entries[0])
+            elif grid is None:  # A word counts in full, however small its weight in the text.
+                columns.append(features[0])
+                knots.append(np.array([0, _PRESENT]))
+                vectors.append(entries)
+                continue
             else:
                 columns.append(features[0])
                 centre[features[0]], features = grid.fill, features[1:]
@@ -149,7 +155,7 @@ class Compact:
         return Tables(
             self.width,
             np.array(columns, int),
-            np.cumsum(self.sizes[: len(columns)] - 1),
+            np.cumsum(list(map(len, knots[1:])), dtype=int),
             np.concatenate(knots),
             np.vstack(vectors),
             np.array(plain, int),

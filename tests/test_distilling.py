@@ -1,0 +1,237 @@
+"""Students: their gradient, pruning, budgets, files, and ``shrink``."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from conftest import make_customers
+from hypothesis import given
+from hypothesis import strategies as st
+from oracles import blobs
+from scipy import sparse
+from scipy.special import logsumexp
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+
+import corelet
+from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC, shrink
+from corelet._compile import compiled
+from corelet.distil import steps
+from corelet.distil.columns import readers_of
+from corelet.distil.lesson import Lesson
+from corelet.distil.pruning import n_bytes_of, pruned
+from corelet.distil.rounding import rounded
+from corelet.distil.student import first_student
+from corelet.lookup.steps import SOFTMAX, Form, Weights
+from corelet.model.basis import PlainBasis
+from corelet.model.compact import TAIL, knot_codes, knot_offsets
+from corelet.model_file import file_size
+from corelet.problem.tasks import Regression
+from corelet.tables.encoding import Layout, Scaling
+
+pytestmark = pytest.mark.filterwarnings("ignore:Column")
+
+
+def test_the_gradient_is_that_of_finite_differences():
+    rng, f4 = np.random.default_rng(0), np.float32
+    curves = steps.Curves(np.array([0, 0, 1]), np.array([0, 4, 8]))
+    positions = np.column_stack([rng.uniform(0, 3, 20), rng.integers(3, size=20)]).astype(f4)
+    shapes = (0, 5), (3, 5), (0, 5), (4, 2), (4, 3), (3, 3), (1, 3), (1, 12)
+    weights = Weights(*(0.6 * rng.normal(size=shape) for shape in shapes))
+    targets, weight = rng.dirichlet(np.ones(3), 20).astype(f4), rng.random(20).astype(f4)
+
+    def loss(w):
+        spans = zip((0, 0, 1), np.split(w.stretches[0, :11], [4, 8]), strict=True)
+        found = [np.interp(positions[:, t], np.arange(len(own)), own) for t, own in spans]
+        sums = np.transpose(found) @ w.directions
+        t = np.square(sums[:, None, :2] - w.offsets).sum(axis=2)
+        scores = np.maximum(1 - t / 4, 0) ** 4 @ (w.coef - w.coef.mean(axis=0))
+        scores += sums[:, 2:] @ w.head + w.bias
+        return np.mean(weight * (logsumexp(scores, axis=1) - (scores * targets).sum(axis=1)))
+
+    none, out = np.empty(0, f4), Weights(*(np.zeros(shape, f4) for shape in shapes))
+    form, single = Form(none, none, none, none, 2, 3, TAIL, SOFTMAX), Weights(*map(f4, weights))
+    rows = positions, targets, weight, np.arange(20), np.empty((0, 3), f4)
+    assert compiled(steps.gradient)(form, curves, single, *rows, out) == pytest.approx(
+        loss(weights), 1e-4
+    )
+    for part, slopes in zip(weights, out, strict=True):
+        for at in np.ndindex(part.shape):
+            before, part[at] = loss(weights), part[at] + 1e-6
+            assert (loss(weights) - before) / 1e-6 == pytest.approx(slopes[at], abs=1e-4)
+
+
+@given(st.integers(-(2**29), 2**29))
+def test_a_knot_keeps_ten_bits_and_its_code(offset):
+    code = knot_codes(np.array([offset]))
+    assert abs(knot_offsets(code)[0] - offset) <= abs(offset) // 1000
+    assert knot_offsets(knot_codes(knot_offsets(code))) == knot_offsets(code)
+
+
+def test_pruning_takes_idle_columns_and_straight_knots_first():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (4000, 4)).astype(np.float32)
+    y = np.column_stack([X[:, 0] + np.sin(8 * X[:, 1])])
+    lesson, ones = Lesson.of(X, y, np.ones(4000), Regression(1)), np.ones(4)
+    readers = readers_of(lesson, Layout.of_numbers(4), Scaling(0 * ones, ones, 0 * ones), 24, False)
+    student = first_student(readers, np.ones(4, int), ones, (2, 1, 4), lesson, rng)
+    student = student.trained(lesson, 1500, rng)
+    for _ in range(4):
+        before = n_bytes_of(student)
+        student = pruned(student, lesson, 0.24 * before, 4, rng).trained(lesson, 200, rng, 0.3)
+        assert n_bytes_of(student) <= 0.76 * before
+    straight, waving = (part.reader for part in student.parts)
+    assert (straight.features, waving.features) == (0, 1)
+    assert 2 * straight.size < waving.size
+    errors = rounded(student, lesson, True).scores(X, PlainBasis) - y
+    assert errors.std() < 0.1
+
+
+def orders(n_rows, seed=0):
+    """One category has a thousand levels, of which a few common ones matter."""
+    rng = np.random.default_rng(seed)
+    shop = np.where(
+        rng.random(n_rows) < 0.5, rng.integers(6, size=n_rows), rng.integers(1000, size=n_rows)
+    )
+    X = pd.DataFrame({"shop": [f"shop number {at}" for at in shop], "idle": rng.random(n_rows)})
+    X["price"] = rng.lognormal(size=n_rows).round(2)
+    return X, np.where(shop < 6, shop, 2) + np.log(X.price + 0.1) + 0.3 * rng.normal(size=n_rows)
+
+
+@pytest.fixture(scope="module")
+def small():
+    return CoresetRegressor("3kB", random_state=0).fit(*orders(5000))
+
+
+def test_many_levels_fit_a_small_file_that_answers_alike(small, tmp_path):
+    corelet.save(small, path := tmp_path / "m")
+    X, y = orders(2000, 1)
+    assert path.stat().st_size <= 3000
+    assert small.score(X, y) > 0.93
+    for other in (corelet.load(path), pickle.loads(pickle.dumps(small))):
+        np.testing.assert_array_equal(other.predict(X), small.predict(X))
+        np.testing.assert_array_equal(other.feature_importances_, small.feature_importances_)
+    with warnings.catch_warnings():  # It may have been among the levels that were left out.
+        warnings.simplefilter("error")
+        corelet.load(path).predict(X)
+
+
+def test_a_students_intervals_cover_and_its_explanations_add_up(small):
+    X, y = orders(2000, 1)
+    low, high = small.predict_interval(X)
+    assert 0.87 < np.mean((low <= y) & (y <= high)) < 0.95
+    why = small.explain(X[:20])
+    np.testing.assert_allclose(why.baseline + why.contributions.sum(axis=1), small.predict(X[:20]))
+    assert small.feature_importances_[1] < 0.02
+
+
+def test_one_seed_gives_one_student_on_any_number_of_threads():
+    X, y = blobs(400)
+    one, two = (
+        CoresetClassifier(max_flash="2kB", random_state=0, n_jobs=n).fit(X, y) for n in (1, 2)
+    )
+    np.testing.assert_array_equal(one.decision_function(X), two.decision_function(X))
+
+
+def test_a_roomy_file_keeps_the_teacher():
+    X, y = blobs(300)
+    free, bound = (CoresetClassifier(size, random_state=0).fit(X, y) for size in (None, "5MB"))
+    np.testing.assert_array_equal(free.decision_function(X), bound.decision_function(X))
+
+
+def test_too_little_flash_is_refused_with_the_least():
+    with pytest.raises(ValueError, match=r"`max_flash` is 500 bytes, .* takes [\d,]+ bytes"):
+        CoresetClassifier(max_flash=500).fit(*blobs(100))
+    with pytest.raises(ValueError, match="`max_flash` must be a size"):
+        CoresetClassifier(max_flash="tiny").fit(*blobs(100))
+
+
+def test_text_keeps_its_telling_words_and_a_chip_says_that_it_has_none(tmp_path):
+    rng = np.random.default_rng(0)
+    y, words = rng.integers(0, 2, 800), ["my card was declined", "where is my refund"]
+    X = pd.DataFrame({"note": [f"{words[k]} since call {rng.integers(1e6)}" for k in y]})
+    X["hint"] = y + rng.normal(size=800)
+    corelet.save(CoresetClassifier("4kB", random_state=0).fit(X[:600], y[:600]), tmp_path / "m")
+    assert corelet.load(tmp_path / "m").score(X[600:], y[600:]) > 0.98
+    with pytest.warns(UserWarning, match="leaves out 'note'"):
+        CoresetClassifier(max_flash="2kB", random_state=0).fit(X, y)
+
+
+def test_many_weak_numbers_fit_a_budget():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=2500)
+    X = rng.normal(size=(2500, 220)) + 0.25 * rng.choice([-1, 1], (3, 220))[y]
+    model = CoresetClassifier("12kB", effort="fast", random_state=0).fit(X[:2000], y[:2000])
+    assert file_size(model) <= 12_000
+    assert model.score(X[2000:], y[2000:]) > 0.96
+
+
+def test_the_command_line_prints_what_a_chip_needs(cli):
+    make_customers(400).drop(columns="remark").to_csv("many.csv", index=False)
+    printed = cli("train many.csv --label plan --max-flash 2kB -o m.corelet").out
+    cost = cli("inspect m.corelet --json").json()["chip"]
+    assert 1000 < cost["flash"] <= 2000
+    for text in (printed, cli("inspect m.corelet").out):
+        assert all(f"{figure:,}" in text for figure in cost.values())
+
+
+def test_shrink_follows_boosting_and_keeps_its_classes_and_types(tmp_path):
+    X = make_customers(2000).drop(columns=["customer_id", "remark", "joined"])
+    X, y = X.drop(columns="plan").astype({"city": "category"}), X.plan
+    X.loc[::9, "income"] = np.nan
+    teacher = HistGradientBoostingClassifier(max_depth=3, max_iter=40).fit(X[:1500], y[:1500])
+    model = shrink(teacher, X[:1500], max_flash="2kB", random_state=0)
+    agreement = np.mean(model.predict(X[1500:]) == teacher.predict(X[1500:]))
+    assert agreement > 0.94
+    assert model.fidelity_ == pytest.approx(agreement, abs=0.05)
+    corelet.save(model, tmp_path / "m")
+    loaded = corelet.load(tmp_path / "m")
+    assert (loaded.fidelity_, list(loaded.feature_names_in_)) == (model.fidelity_, list(X))
+    assert loaded.explain(X[:3]).names == list(X)
+    corelet.export(loaded, tmp_path / "m.c")
+    assert "int32_t *row" in (tmp_path / "m.h").read_text()
+
+
+@pytest.mark.parametrize("form", [pl.DataFrame, pa.table])
+def test_shrink_gives_a_pipeline_the_kind_of_frame_that_it_knows(form):
+    X, y = orders(600)
+    X = form({"shop": [shop[-1] for shop in X.shop], "price": X.price.to_numpy()})
+    front = make_column_transformer((OneHotEncoder(), ["shop"]), (StandardScaler(), ["price"]))
+    assert shrink(make_pipeline(front, Ridge()).fit(X, y), X, random_state=0).fidelity_ > 0.95
+
+
+@pytest.mark.parametrize(
+    ("teacher", "form"),
+    [
+        (LinearSVC(), np.asarray),
+        (LogisticRegression(), sparse.csr_matrix),
+        (CoresetSVC(threshold=0.2), np.ndarray.tolist),
+        (RandomForestRegressor(10, max_depth=3), np.asarray),
+    ],
+    ids=["no probabilities", "sparse", "threshold", "two targets"],
+)
+def test_shrink_takes_any_teacher(teacher, form):
+    X, y = blobs(700, n_classes=2 if isinstance(teacher, CoresetSVC) else 3)
+    y = 5e4 * X[:, :2] + 1e6 if isinstance(teacher, RandomForestRegressor) else y
+    model = shrink(teacher.fit(X, y), form(X), max_size="6kB", random_state=0)
+    assert file_size(model) <= 6000
+    assert model.score(X, teacher.predict(X)) > 0.94
+
+
+def test_shrink_names_what_it_cannot_take():
+    X, y = blobs(100)
+    with pytest.raises(NotFittedError):
+        shrink(LogisticRegression(), X)
+    with pytest.raises(TypeError, match="not StandardScaler"):
+        shrink(StandardScaler().fit(X), X)
+    with pytest.raises(ValueError, match="more rows"):
+        shrink(Ridge().fit(X, y), X[:3])
