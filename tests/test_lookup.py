@@ -17,7 +17,8 @@ from corelet.inputs.raw import infer_format
 from corelet.kernels import Basis
 from corelet.lookup import steps
 from corelet.lookup.columns import study_columns
-from corelet.lookup.member import Lesson, Member, loss_of
+from corelet.lookup.member import Lesson, Member
+from corelet.lookup.steps import loss_of
 from corelet.model.basis import PlainBasis
 from corelet.problem.tasks import Classification, Regression
 from corelet.rows import Block

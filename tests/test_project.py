@@ -34,7 +34,7 @@ LAYERS = [
     {"kernels"},
     {"rows"},
     {"model"},
-    {"_atomic", "_compat", "_compile", "_progress", "_types", "limits", "policy"},
+    {"_atomic", "_compat", "_compile", "_progress", "_quiet", "_types", "limits", "policy"},
 ]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 

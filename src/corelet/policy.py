@@ -39,6 +39,9 @@ SOFTNESS = 0.1
 NEXT_GAIN = 0.6
 # It pays if it cuts the held-out error by a quarter of a point, or by a fifth.
 LEAST_GAIN, LEAST_SHARE = 0.0025, 0.2
+# Growth goes on, up to so many points, while a product of two features explains this share of the
+# held-out errors. Such a target gains nothing until there are points for all products.
+PRODUCT_SHARE, PRODUCT_POINTS = 0.03, 2048
 # From this size on a doubling is dear, so one that is expected to be the last is not judged.
 PATIENT_SIZE = 512
 # The one-class machine has no held-out error to grow by. Its boundary is simple.
@@ -101,6 +104,8 @@ CELLS_LEAST_GAIN = 0.005
 AUTO_LEAST_SCORE_GAIN = 0.001
 # Ridge costs the cube of a cell's rows, and gains from neighbours more than a hinge does.
 RIDGE_CELL_ROWS, RIDGE_WIDENING, MAX_RIDGE_ROWS, RIDGE_TRIAL_CELLS = 600, 2.0, 3500, 5
+# Where a trial of cells gains this share of the loss, they gain more from overlapping further.
+CELLS_LEAD, LEADING_WIDENING = 0.03, 3.0
 # Cells of a member's places are judged on its own fold alone, which needs so many rows.
 LEAST_PLACED_ROWS = 800
 # Ranks are scaled by this power of their columns' shares of the trees' gain.
@@ -149,19 +154,19 @@ class Recipe:
     length: float = 1.3
     # Descent stops at so many times the steps that gave the least held-out loss, and 40 more.
     patience: float = 1.5
-    direction_rate: float = 0.06
+    direction_rate: float = 0.045
     curve_rate: float = 0.03
     coarse_rate: float = 0.005
-    fine_rate: float = 0.002
+    fine_rate: float = 0.004
     level_rate: float = 0.02
     offset_rate: float = 0.03
-    coef_rate: float = 0.4
+    coef_rate: float = 0.3
     # The units' rates, beside those of places and of coefficients.
     additive_rate: float = 4.0
     unit_rate: float = 2.0
     head_rate: float = 0.03
     # A knot's steps follow this power of how seldom it is looked up.
-    evenness: float = 0.5
+    evenness: float = 0.75
     # Noise on plain features, in their deviations.
     noise: float = 0.0
 
@@ -195,7 +200,7 @@ WIDE_ROWS = replace(SMOOTH, n_knots=0, focus=0.0, noise=0.5, length=1.0)
 # From so many rows on, the general recipe has so many more units, knots, and rows in a batch.
 LARGER = {30_000: (32, 64, 256), 300_000: (96, 128, 256)}
 # Where the smooth recipe leads by this share of the loss, it gains from more points and steps.
-SMOOTH_LEAD, SMOOTH_GROWTH = 0.1, 1.6
+SMOOTH_LEAD, SMOOTH_GROWTH = 0.03, 1.6
 # Knots are placed on so many rows, and descent is stopped by so many.
 KNOT_ROWS, STOPPING_ROWS = 50_000, 5000
 # A level of fewer rows shares a vector with the other rare ones.
@@ -361,6 +366,10 @@ REFIT_ROWS = 400_000
 # A label of no more numbers than this is a rating scale, whose steps are classes. Of more whole
 # numbers, it is a quantity if this share of them are rare, as classes seldom are.
 RATING_LEVELS, RARE_SHARE = 20, 0.1
+# From so many whole numbers on, a label that is taken for classes may be meant as a quantity.
+LEAST_RATING_LEVELS = 4
+# A target is wild if it is this many times as far from the median as the next nearer one.
+WILD_JUMP = 8
 # A column with this many times the typical spread decides every distance alone.
 LOPSIDED = 1000
 # Unless asked for, only this many of a column's commonest values get a feature.

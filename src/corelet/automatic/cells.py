@@ -28,10 +28,11 @@ _WIDTHS, _PENALTIES = (0.3, 0.03, 3.0), (0.03, 0.3, 0.003)
 
 @dataclass(frozen=True)
 class Ridge:
-    """A kernel and a penalty."""
+    """A kernel, a penalty, and how many times its own rows a cell learns from."""
 
     kernel: Kernel
     penalty: float
+    widening: float = policy.RIDGE_WIDENING
 
 
 class RidgeCells:
@@ -75,6 +76,8 @@ class RidgeCells:
                 if (found := gain(trial, other)) > most:
                     ridge, most = other, found
                     break
+        if most > policy.CELLS_LEAD:
+            ridge = replace(ridge, widening=policy.LEADING_WIDENING)
         kernel = "Laplace" if ridge.kernel.nu == 0.5 else "Matérn 3/2"
         title = f"{kernel}, gamma = {ridge.kernel.gamma:.3g}, penalty = {ridge.penalty:g}"
         fit = partial(_fit, mapping=maps[name], ridge=ridge)
@@ -120,14 +123,17 @@ def _fit_cell(rows: Block, number: int, ridge: Ridge, task: Task, weight_unit: f
         return Part(X[:1], np.column_stack([0 * targets[0], targets[0]]), rows.index[:1], 0.0, True)
     coef = np.zeros((len(varies), len(rows) + 1), np.float32)
     coef[:, -1] = targets[0]
-    gram = Basis(ridge.kernel, X, np.float32).own_gram()
-    coef[varies] = solve_ridge(gram, targets[:, varies], rows.weight / weight_unit, ridge.penalty)
+    given = targets[:, varies], rows.weight / weight_unit, ridge.penalty
+    try:
+        coef[varies] = solve_ridge(Basis(ridge.kernel, X, np.float32).own_gram(), *given)
+    except np.linalg.LinAlgError:  # Rows lie so close that float32 blurs their distances.
+        coef[varies] = solve_ridge(Basis(ridge.kernel, X, np.float64).own_gram(), *given)
     return Part(X, coef, rows.index, 0.0, True)
 
 
-def _partition(data: Dataset, settings: Settings) -> Partition:
+def _partition(data: Dataset, settings: Settings, widening: float) -> Partition:
     rows = data.n_rows if data.n_rows <= 3 * policy.RIDGE_CELL_ROWS else policy.RIDGE_CELL_ROWS
-    return partition(data, settings, rows, policy.RIDGE_WIDENING)
+    return partition(data, settings, rows, widening)
 
 
 def _fit(data: Dataset, settings: Settings, mapping: Map, ridge: Ridge) -> Mapped:
@@ -140,7 +146,8 @@ def fit_ridge_cells(data: Dataset, settings: Settings, ridge: Ridge) -> Cells:
     make = partial(
         _fit_cell, ridge=ridge, task=settings.problem.task, weight_unit=data.typical_weight
     )
-    cells, settings = _partition(data, settings), replace(settings, kernel=ridge.kernel)
+    cells = _partition(data, settings, ridge.widening)
+    settings = replace(settings, kernel=ridge.kernel)
     return fit_cells(data, settings, cells, make, "float64")[0]
 
 
@@ -149,7 +156,7 @@ class Trial:
 
     def __init__(self, rows: Block, held: Block, settings: Settings) -> None:
         data = Dataset.scan(split(rows), np.arange(settings.problem.task.n_strata))
-        cells = _partition(data, settings)
+        cells = _partition(data, settings, policy.RIDGE_WIDENING)
         self._task = settings.problem.task
         self._unit = data.typical_weight
         homes = nearest_point(held.X, cells.centres)[0]

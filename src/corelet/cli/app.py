@@ -130,7 +130,15 @@ def condense(
         task = fit.condensing_task(budget, labels.label)
         split = session.split(workspace, data, labels, columns, judging, task, spared)
         condenser.set_params(task=budget.task or split.file.survey.task)
-        summary, page = condense(workspace, split, condenser, output, matching=matching, draw=draw)
+        summary, page = condense(
+            workspace,
+            split,
+            condenser,
+            output,
+            matching=matching,
+            draw=draw,
+            keep=budget.keep or (),
+        )
         fit.finish(speaker, summary, page, judging.report)
 
 

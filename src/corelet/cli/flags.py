@@ -221,6 +221,10 @@ class Budget:
         _Learner | None,
         _option(None, "Make the rows for this learner. Default: a panel of five.", "--for"),
     ] = None
+    keep: Annotated[
+        list[str] | None,
+        _option(None, "Write a left-out column, such as an ID, for real rows. Repeatable."),
+    ] = None
     weights: Annotated[
         bool, _option(None, "Add a column of weights that restore the class priors.", "--weights")
     ] = False

@@ -1,11 +1,11 @@
 """Make candidate condensed sets, and let the real learners choose among them on held-out rows."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from corelet import policy
+from corelet._quiet import quiet
 from corelet._types import Array, Matrix
 from corelet.condense.candidates import Candidates
 from corelet.condense.goal import Goal, Outcome
@@ -34,8 +34,7 @@ def choose_rows(pool: Block, goal: Goal) -> Outcome:
     )
     maker = Candidates(train, budget, goal.seed)
     weight = (priors * budget.sum() / budget)[maker.labels]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Learners grumble at tiny sets; only their scores matter.
+    with quiet():  # Learners grumble at tiny sets; only their scores matter.
         entries, losses = _make_candidates(maker, (budget < counts)[maker.labels], weight, goal)
         scores = score_candidates(entries, learners_for(goal.target), held, goal)
     return Outcome.best_of(entries, scores, losses)

@@ -1,6 +1,5 @@
 """Condense rows whose targets are numbers, by moving both through kernel ridge."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ from scipy.linalg import cho_factor, cho_solve
 from sklearn.kernel_ridge import KernelRidge
 
 from corelet import policy
+from corelet._quiet import quiet
 from corelet._types import Array
 from corelet.condense.candidates import Candidates
 from corelet.condense.goal import Goal, Outcome
@@ -51,8 +51,7 @@ def choose_number_rows(pool: Block, goal: Goal) -> Outcome:
         for name, run in zip(_RUNS, runs, strict=True):
             if run is not None:
                 entries[name], losses[name] = run
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Learners grumble at tiny sets; only their scores matter.
+    with quiet():  # Learners grumble at tiny sets; only their scores matter.
         return Outcome.best_of(entries, score_candidates(entries, learners, held, goal), losses)
 
 

@@ -13,7 +13,7 @@ from corelet.kernels import Basis, as_points, nearest_point, squared_norms
 from corelet.problem import Problem
 from corelet.problem.comparing import beats_guess, mean_gain
 from corelet.problem.tasks import Task
-from corelet.rows import Block, Dataset, Rows, parallel_map, seeds, stack
+from corelet.rows import Block, Dataset, Rows, dense, parallel_map, seeds, stack
 from corelet.solvers.design import Design, KernelBlock
 from corelet.solvers.objective import scores
 from corelet.solvers.span import solve_in_span
@@ -22,6 +22,7 @@ from corelet.validation import HoldOut, Scored
 _ROWS_PER_CENTRE = 6
 # A stage only has to show where the errors are.
 _STAGE_TOL, _STAGE_ITER = 0.03, 50
+_PROBED_HEADS = 3
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,12 @@ def grow(
             stages.append(stage)
             n_more = _worthwhile_doublings(stages)
             if n_more < 2 and not stage.beats_guess and learnable():
+                n_more = 2
+            width = design.basis.points.shape[1]
+            may_need_products = width < policy.WIDE and target < min(
+                width**2, policy.PRODUCT_POINTS
+            )
+            if not n_more and may_need_products and _misses_a_product(graded, problem):
                 n_more = 2
             wants_more = target * 2**n_more > limit
             if n_more == 1 and target >= policy.PATIENT_SIZE:  # The last needs no judging.
@@ -154,6 +161,27 @@ def _judge(graded: Rows, task: Task, n_points: int, earlier: Array | None) -> tu
     return Stage(
         n_points, next(means), next(means), beats_guess(errors, held, task), gain, noise
     ), soft
+
+
+def _held_slopes(block: _GradedBlock, problem: Problem) -> tuple[Array, Array]:
+    held = np.flatnonzero(block.held_weight)
+    slopes = problem.terms(block.y[held], block.scores[held]).slope[:, :_PROBED_HEADS]
+    return dense(block.X[held]), slopes * block.held_weight[held, None]
+
+
+def _misses_a_product(graded: Rows, problem: Problem) -> bool:
+    """Whether the product of two features explains a clear share of the held-out rows' errors."""
+    X, slopes = map(
+        np.vstack, zip(*graded.map(partial(_held_slopes, problem=problem)), strict=True)
+    )
+    X = X - X.mean(axis=0, dtype=float) if len(X) else X
+    for slope in slopes.T if len(X) else ():
+        weighted = X * (slope - slope.mean())[:, None]
+        # Each is a squared z-score, of which chance gives at most a few times the log of the width.
+        squares = (weighted.T @ X) ** 2 / (np.square(weighted).T @ np.square(X) + 1e-300)
+        if squares.max() > max(policy.PRODUCT_SHARE * len(X), 8 * np.log(X.shape[1] + 1)):
+            return True
+    return False
 
 
 def held_out_error(design: Design, problem: Problem, coef: Array, hold_out: HoldOut) -> float:

@@ -98,6 +98,8 @@ class Automatic(Updatable):
             self._take(choice, data, settings, source)
             if choice.has_near_copies:
                 warn(NEAR_COPIES)
+            if settings.device and not any("plain" in m.name for m in choice.blend.members):
+                warn("`device` serves only plain kernel machines, so this model did not use it.")
             _warn_of_a_guess(choice.blend.held, request.task)
         return partial(self._refit, choice, settings, source)
 
@@ -323,7 +325,7 @@ class CoresetClassifier(Classifier, Automatic):
             with_threshold(Classes(data.strata), 0.5, None)
         weighted = arrays.with_class_weight(data, self.class_weight)
         self._unweighting = arrays.unweighting(data, weighted)
-        measure = self.scoring and class_measure(self.scoring, data.strata)
+        measure = self.scoring and class_measure(self.scoring, data.strata, self._unweighting)
         return weighted, Classification(len(data.strata)), measure
 
     def _as_prepared(self, data: Dataset) -> Dataset:

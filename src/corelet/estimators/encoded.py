@@ -79,9 +79,25 @@ class EncodedModel(TakesGroups, Estimator):
         """The estimator itself."""
         return self.estimator
 
+    @property
+    def n_features_in_(self) -> int:
+        """The columns of a row as it comes, without the label."""
+        return len(self._input_names) or self.input_format.encoding.n_features
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Their names, if the table had any."""
+        if not (self._input_names and self.input_format.has_header):
+            raise AttributeError("feature_names_in_")
+        return np.array(self._input_names, object)
+
+    @property
+    def _input_names(self) -> list[str]:
+        return [name for name in self.input_format.names if name != self.input_format.label]
+
     def footprint(self) -> Footprint | None:
         """What its integer C takes on a chip, if it was fitted for one."""
-        machine, n_columns = self.model_.machine, len(self.input_format.encoding.names)
+        machine, n_columns = self.model_.machine, len(self.input_format.encoding.inputs()[0])
         if not (isinstance(machine, Compact) and machine.is_for_chip):
             return None
         return footprint(machine, n_columns, is_classifier(self))
@@ -131,7 +147,11 @@ class EncodedModel(TakesGroups, Estimator):
     @available_if(lambda self: hasattr(self.estimator, "partial_fit"))
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, and keep the encoding. ``corelet update`` also takes new categories."""
-        self.estimator.partial_fit(self.transform(X), y, classes, sample_weight)
+        if not is_classifier(self) and sample_weight is None:  # Weights come third there.
+            classes, sample_weight = None, classes
+        self.estimator.partial_fit(
+            self.transform(X), y, classes=classes, sample_weight=sample_weight
+        )
         self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
         return self
 

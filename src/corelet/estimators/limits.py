@@ -72,8 +72,10 @@ def learn_within(
         names = quote_some(encoding.names[at] for at in texts)
         warn(f"A chip's row holds no text, so under `max_flash` the model leaves out {names}.")
 
+    n_columns = len(encoding.inputs()[0])
+
     def excesses(student: Compact) -> dict[str, float]:
-        flash = footprint(student, len(encoding.names), lesson.loss != SQUARED).flash
+        flash = footprint(student, n_columns, lesson.loss != SQUARED).flash
         size = _file_size(estimator, state(student), source) if limits.size < np.inf else 0
         return {"size": size - limits.size, "flash": flash - limits.flash}
 

@@ -300,6 +300,8 @@ class SupervisedMachine(KernelMachine):
 def _doubts(data: Dataset, settings: Settings, trained: Trained) -> Iterator[str]:
     """Reasons to distrust a fit, each with the setting to change."""
     last = trained.stages[-1] if trained.stages else None
+    if settings.device and isinstance(trained.machine, Cells):
+        yield "Cells are fitted on the CPU, so they did not use `device`."
     if last and trained.wants_more and last.gain >= policy.STILL_GAINING:
         yield (
             f"The core set stopped at its limit of {trained.machine.points.shape[0]:,} points "

@@ -181,6 +181,18 @@ class Classifier(ClassifierMixin, Updatable):
 class Regressor(RegressorMixin, Updatable):
     """A predictor of numbers."""
 
+    def partial_fit(
+        self, X: Any, y: Any, *weights: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Fit these rows together with a weighted sample of the earlier ones, ``kept_rows_``.
+
+        That sample is of real rows, and is saved with the model. As for scikit-learn's regressors,
+        ``sample_weight`` may come third. ``classes`` is ignored.
+        """
+        return super().partial_fit(
+            X, y, None, weights[-1] if weights and sample_weight is None else sample_weight
+        )
+
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Lower and upper bounds that hold a new row's target with at least this chance.
 

@@ -115,8 +115,8 @@ class CoresetSearchCV(MetaEstimatorMixin, TakesGroups, Estimator):
             candidates = [trial.settings_for(data, listener, groups) for trial in trials]
             candidates = [replace(settings, seed=candidates[0].seed) for settings in candidates]
             if classifies:
-                data = arrays.with_class_weight(data, probe.class_weight)
-                measure = class_measure(self.scoring, data.strata)
+                given, data = data, arrays.with_class_weight(data, probe.class_weight)
+                measure = class_measure(self.scoring, data.strata, arrays.unweighting(given, data))
             else:
                 measure = number_measure(self.scoring, probe.target_scale_, probe.target_offset_)
             first, cv = candidates[0], 3 if self.cv is None else self.cv

@@ -1,5 +1,6 @@
 """The command line's encoding of a table, as a transformer."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -22,7 +23,7 @@ from corelet.tables.frames import as_frame
 class TableEncoder(TransformerMixin, Estimator):
     """Turn a raw pandas or Polars frame into the features that ``corelet train`` makes of it.
 
-    Numbers and dates are standardised, with gaps filled, and a category gets a 0/1 feature for each
+    Numbers, amounts with units and dates are standardised, with gaps filled, and a category gets a 0/1 feature for each
     value. IDs, free text and empty columns are left out, with a warning. ``transform`` finds
     columns by name and ignores extra ones; an array's are taken by position.
 
@@ -33,7 +34,8 @@ class TableEncoder(TransformerMixin, Estimator):
     scale : bool, default=True
         Standardise numbers and dates.
     rich : bool, default=False
-        As ``corelet train --auto``: hash free text, keep every category, and mark gaps. Past 1,000
+        As ``corelet train --auto``: hash free text, split lists of tags, keep every category, mark
+        gaps, and give dates their hour, weekday and season. Past 1,000
         features the result is then sparse.
     decimal : {".", ","}, default=None
         The decimal mark of numbers that are text. By default the cells show it.
@@ -98,7 +100,9 @@ class TableEncoder(TransformerMixin, Estimator):
         expected, self.encoding_ = infer_format(_checked(X), warn, **named | choices)
         names, has_header = list(expected.names), expected.has_header
         self.kinds_ = {
-            column.name: column.kind for column in self.encoding_.columns if column.kind != "gap"
+            column.name: column.kind
+            for column in self.encoding_.columns
+            if column.kind not in ("gap", "cycle")
         }
         self.columns_ = names
         self.n_features_in_ = len(X.columns) if hasattr(X, "columns") else len(names)
@@ -146,6 +150,9 @@ class TableEncoder(TransformerMixin, Estimator):
         if known is not None and len(known) != self.n_features_in_:
             raise ValueError("input_features should have length equal to the number of features.")
         columns = self.encoding_.columns
+        if known is not None and not hasattr(self, "feature_names_in_"):
+            given = dict(zip(self.columns_, map(str, known), strict=True))
+            columns = tuple(replace(column, name=given[column.name]) for column in columns)
         return np.array([name for column in columns for name in column.feature_names()], object)
 
     def __sklearn_tags__(self) -> Any:

@@ -1,7 +1,6 @@
 """Coreset SVRG on real data: convergence to a floor, the effect of the diameter, and ODM."""
 
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
+from corelet._quiet import quiet
 from corelet.estimators.classifiers import CoresetODM, CoresetSVC
 from corelet.estimators.search import CoresetSearchCV
 from corelet.experiments.evaluators import Split
@@ -55,8 +55,7 @@ def run(folder: Path | None) -> Results:
     name, split = _load(folder)
     distances = pairwise_distances(split[0])
     diameters = 2 * np.quantile(distances[distances > 0], _QUANTILES)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Epochs are counted out on purpose.
+    with quiet(ConvergenceWarning):  # Epochs are counted out on purpose.
         yield from _convergence(name, split, diameters)
         yield from _diameters(name, split, diameters)
     yield from _margins(name, split)

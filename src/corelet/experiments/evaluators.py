@@ -1,12 +1,12 @@
 """The condensation paper's four downstream learners, and the sets of rows that it compares."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
+from corelet._quiet import quiet
 from corelet._types import Array
 from corelet.condense.evaluators import by_prototype
 from corelet.estimators.matching import GradientMatching
@@ -55,8 +55,7 @@ def accuracy(
         if evaluator == "Logistic regression"
         else MLPClassifier((64,), random_state=seed)
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with quiet():
         return float(learner.fit(samples, labels).score(X_test, y_test))
 
 

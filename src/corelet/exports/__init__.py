@@ -10,7 +10,7 @@ from corelet.estimators.encoded import EncodedModel
 from corelet.exports.c import export_c, header_path
 from corelet.exports.chip import export_chip
 from corelet.exports.libsvm import export_libsvm, range_path
-from corelet.exports.lowering import lower
+from corelet.exports.lowering import demands, lower
 from corelet.exports.onnx import export_onnx
 from corelet.exports.python import export_python
 
@@ -44,8 +44,11 @@ def write(model: EncodedModel, path: Path, format: str, notify: Notify) -> None:
     """Write the model, or say what the format cannot hold."""
     if format == "libsvm":
         export_libsvm(model, path, notify)
-    elif format == "c" and (cost := model.footprint()):
+        return
+    if format == "c" and (cost := model.footprint()):
         export_chip(model, cost, path)
     else:
         printers = {"onnx": export_onnx, "c": export_c, "python": export_python}
         printers[format](lower(model), path, notify)
+    for demand in demands(model.input_format.encoding):
+        notify(demand)

@@ -19,7 +19,11 @@ from corelet.tables.vocabulary import key_of
 # What 1 is in a class's score and in a probability.
 ONE = 4096
 _OURS = "H GAP OTHER ONE N_COLUMNS N_SCORES N_CLASSES TARGET_DECIMALS predict scores probabilities"
-_UNITS = {"date": ", in days since 1970", "time": ", in seconds"}
+_UNITS = {
+    "date": ", in days since 1970",
+    "time": ", in seconds",
+    "cycle": ", as a share of that cycle in UTC, from midnight, Monday or 1 January",
+}
 _SHOWN_COLUMNS = 40
 
 _LEVEL = """/* The index of a category as training wrote it, in UTF-8; or @_OTHER. "" is a gap.
@@ -56,8 +60,8 @@ class Row:
 
 def row_of(machine: Compact, encoding: Encoding) -> Row:
     """The machine knows features. This finds the cells that they stand for."""
-    owners, (offset, scale, _) = encoding.layout.columns, encoding.scaling
-    kinds, spelled = ["number"] * len(encoding.names), dict[int, str]()
+    (names, owners), (offset, scale, _) = encoding.inputs(), encoding.scaling
+    kinds, spelled = ["number"] * len(names), dict[int, str]()
     for column, span in encoding.spans() if isinstance(encoding, TableEncoding) else ():
         if column.role != "gap":
             kinds[owners[span.start]] = column.kind
@@ -76,7 +80,7 @@ def row_of(machine: Compact, encoding: Encoding) -> Row:
                 round((grid.middle * scale[first] + offset[first]) * 10.0 ** decimals[at])
             )
     return Row(
-        encoding.names,
+        names,
         kinds,
         decimals,
         np.array(columns),

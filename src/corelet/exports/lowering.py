@@ -21,7 +21,11 @@ from corelet.model.parts import in_floats
 from corelet.model.tables import Tables
 from corelet.rows import dense
 from corelet.tables.columns import Category, Number
-from corelet.tables.encoding import Encoding, MatrixEncoding
+from corelet.tables.cycles import CYCLES, Cycle
+from corelet.tables.encoding import Encoding, MatrixEncoding, TableEncoding
+from corelet.tables.quantities import Quantity
+from corelet.tables.tags import Tags
+from corelet.tables.vocabulary import quote_some
 
 _MAX_DENSE_BYTES = 2_000_000_000
 _UNBOUNDED = 3e38
@@ -90,11 +94,12 @@ def lower(model: EncodedModel) -> Program:
         points = _dense(machine.points)  # Without scaling, only the points show where rows lie.
         mean, spread = points.mean(axis=0) * spread, points.std(axis=0) * spread
     is_far = (np.abs(mean) > policy.FAR_OFFSET * spread) & (spread > 0)
+    is_far |= read.cycles[:, 1] == 1  # In float32, days since 1970 are minutes apart.
     program = Program(
         inputs,
         tuple(name for name in model.input_format.names if name != model.input_format.label),
         read.columns[np.isnan(read.fill)],
-        [inputs[at].name for at in read.columns[is_far]],
+        [inputs[at].name for at in np.unique(read.columns[is_far])],
         model.model_.output,
         model.input_format.labels.levels,
     )
@@ -114,29 +119,60 @@ def _reading(encoding: Encoding) -> tuple[list[Input], Read]:
         )
         fill = ones * (np.nan if encoding.fill is None else encoding.fill)
         bound = ones * (policy.MAX_FEATURE if (encoding.scale != 1).any() else _UNBOUNDED)
-        read = Read(np.arange(len(names)), ones == 0, fill, *scaling, bound, is_single)
+        read = Read(
+            np.arange(len(names)),
+            ones == 0,
+            fill,
+            *scaling,
+            bound,
+            is_single,
+            np.zeros((len(names), 3)),
+        )
         return list(map(Input, names)), read
     inputs: dict[str, Input] = {}
-    numbers = []
+    features: list[tuple[str, Any, float, float]] = []  # Each one's input, fill, offset and scale.
     for c in encoding.columns:
         if isinstance(c, Category):
             inputs[c.name] = Input(c.name, c.role, None, c.levels)
-            numbers.append((c.vocabulary.code(""), 0.0, 1.0))
+            features.append((c.name, c.vocabulary.code(""), 0, 1))
         elif isinstance(c, Number):
-            inputs[c.name] = Input(c.name, c.kind, encoding.dialect.of(c.name).decimal)
-            numbers.append((c.fill, c.offset, c.scale))  # type: ignore[arg-type]
-        elif c.role == "gap":
-            numbers.append((0, 0.0, 1.0))
+            kind = "number" if isinstance(c, Quantity) else c.kind
+            inputs[c.name] = Input(c.name, kind, encoding.dialect.of(c.name).decimal)
+            features.append((c.name, c.fill, c.offset, c.scale))
+        elif isinstance(c, Tags):
+            inputs |= {name: Input(name) for name in c.feature_names()}
+            features += [(name, 0, 0, 1) for name in c.feature_names()]
+        elif c.kind in ("gap", "cycle"):
+            features.append((c.name, 0.5 * (c.kind == "cycle"), 0, 1))
         else:
             raise ValueError(
                 f"An export cannot hold the {c.kind} column {c.name!r}. Train without it, or keep "
                 "the model file."
             )
-    fill, offset, scale = np.array(numbers, float).T
-    columns = np.array([names.index(c.name) for c in encoding.columns])
-    marks = np.array([c.role == "gap" for c in encoding.columns])
+    fill, offset, scale = np.array([own[1:] for own in features], float).T
+    positions = {name: at for at, name in enumerate(inputs)}
+    columns = np.array([positions[own[0]] for own in features])
+    owners = [c for c in encoding.columns for _ in range(c.width if isinstance(c, Tags) else 1)]
+    marks = np.array([c.role == "gap" for c in owners])
+    cycles = np.array(
+        [CYCLES[c.part] if isinstance(c, Cycle) else (0, 0, 0) for c in owners], float
+    )
     bound = np.where(scale == 1, _UNBOUNDED, policy.MAX_FEATURE)
-    return list(inputs.values()), Read(columns, marks, fill, offset, scale, bound, is_single)
+    return list(inputs.values()), Read(
+        columns, marks, fill, offset, scale, bound, is_single, cycles
+    )
+
+
+def demands(encoding: Encoding) -> list[str]:
+    """What an export's caller must supply in place of cells that only the model itself reads."""
+    columns = encoding.columns if isinstance(encoding, TableEncoding) else ()
+    return [
+        f"The export takes {c.name!r} as a plain number" + f" of {c.unit!r}" * bool(c.unit) + "."
+        if isinstance(c, Quantity)
+        else f"In place of {c.name!r}, the export takes a 0 or 1 for each tag: {quote_some(c.feature_names(), 20)}."
+        for c in columns
+        if isinstance(c, Quantity | Tags)
+    ]
 
 
 def _dense(points: Matrix) -> Array:

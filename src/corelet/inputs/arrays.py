@@ -20,9 +20,10 @@ from sklearn.utils.validation import (
 )
 
 from corelet import policy
-from corelet._types import Array, Matrix
+from corelet._types import Array, Matrix, warn
 from corelet.rows import Block, Dataset, from_arrays, split
 from corelet.rows.dataset import Moments, as_targets, moments
+from corelet.tables.scaling import wild_value
 
 # NaN and infinity are caught block by block, in a pass that is made anyway.
 _MATRIX_CHECKS = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
@@ -108,6 +109,7 @@ def _from_dask(estimator: Any, X: Any, y: Any, sample_weight: Any, as_classes: b
 def standardised_targets(data: Dataset, centre: bool = True) -> tuple[Dataset, float, Array]:
     """The rows with targets of mean 0 and a joint variance of 1; and that scale and offset."""
     totals = reduce(Moments.merge, data.rows.map(_target_moments))
+    _warn_of_wild_targets(data)
     offset = totals.mean if centre else np.zeros_like(totals.mean)
     scale = float(np.sqrt((totals.variance + (totals.mean - offset) ** 2).mean()))
     scale = scale if scale > 1e-14 * np.abs(offset).max() else 1.0
@@ -117,6 +119,23 @@ def standardised_targets(data: Dataset, centre: bool = True) -> tuple[Dataset, f
 def with_scaled_targets(data: Dataset, scale: float, offset: Array) -> Dataset:
     """The rows with the targets ``(y - offset) / scale``."""
     return replace(data, rows=data.rows.derive(partial(_scale_targets, scale=scale, offset=offset)))
+
+
+def _telling_targets(block: Block, step: int) -> Array:
+    """A few of them, with the least and the greatest."""
+    y = block.y
+    return np.vstack([y[::step], y.min(axis=0), y.max(axis=0)]) if len(y) else y
+
+
+def _warn_of_wild_targets(data: Dataset) -> None:
+    step = data.n_rows // policy.GUESS_ROWS + 1
+    name = getattr(data.source_format, "label", None) or "y"
+    for y in np.vstack(list(data.rows.map(partial(_telling_targets, step=step)))).T:
+        if (wild := wild_value(y)) is not None:
+            warn(
+                f"The target {name!r} has values far from the rest, such as {wild:g}, and they will "
+                "decide the fit. If they are errors or mark gaps, drop those rows."
+            )
 
 
 def _target_moments(block: Block) -> Moments:

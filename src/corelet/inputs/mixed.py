@@ -68,8 +68,8 @@ class MixedFrame:
             sources = self._sources(dense(X), name) if name in self._columns else 0
             cells = self._frame.get_column(own_name)[np.where(positions < 0, sources, positions)]
             cells = nw.maybe_reset_index(cells)
-            if name not in self._columns and (positions < 0).any():
-                cells = _emptied(cells, positions < 0)  # An ID or a text belongs to a real row.
+            if name not in self._columns:  # What was left out, such as an ID, is not passed on.
+                cells = _emptied(cells, np.ones(len(X), bool))
             columns.append(cells.to_frame())
         return nw.concat(columns, how="horizontal").to_native()
 

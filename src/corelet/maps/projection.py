@@ -1,11 +1,10 @@
 """Narrow wide sparse rows: keep their common columns, and add a linear model's scores of all."""
 
-import warnings
-
 import numpy as np
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
+from corelet._quiet import quiet
 from corelet._types import Array
 from corelet.model.maps import Projection
 from corelet.problem.tasks import Regression, Supervised
@@ -31,8 +30,7 @@ def learn_projection(rows: Block, task: Supervised, folds: list[Fold]) -> tuple[
     # Large columns would slow the solver and hide the words.
     scale = np.maximum(np.ravel(dense(abs(X[:, used]).max(axis=0))), 1)
     scaled = rows.with_rows(X[:, used].multiply(1 / scale).tocsr())
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # A rough solution serves.
+    with quiet():  # A rough solution serves.
         *others, (linear, bias) = parallel_map(
             lambda own: _fit(scaled[own], task),
             [*(fold.train for fold in folds), np.arange(len(rows))],

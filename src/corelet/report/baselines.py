@@ -1,6 +1,5 @@
 """What ordinary learners score on other sets of rows, for comparison."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import r2_score, root_mean_squared_error
 
 from corelet import policy
+from corelet._quiet import quiet
 from corelet._types import Array
 from corelet.condense.candidates import Candidates
 from corelet.condense.learners import Fitted, fit_learner
@@ -59,8 +59,7 @@ class Evaluation:
         def judge(learner: Any) -> dict[str, Any]:
             return self._figures_of(fit_learner(learner, rows, weighted, self.seed))
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # A baseline's convergence is not the user's concern.
+        with quiet():  # A baseline's convergence is not the user's concern.
             each = parallel_map(judge, list(self.learners.values()))
         means = {}
         for key in (key for key in each[0] if key != "confusion"):

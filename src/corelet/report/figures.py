@@ -1,7 +1,6 @@
 """Charts, drawn without a display and returned as Matplotlib figures."""
 
 import io
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 from sklearn.decomposition import PCA
 
+from corelet._quiet import quiet
 from corelet._types import Array, Matrix
 from corelet.rows import Block, dense
 
@@ -58,8 +58,7 @@ def canvas(
 def render(figure: Figure, kind: str = "png") -> bytes:
     """The figure as the bytes of an image file."""
     image = io.BytesIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with matplotlib.rc_context(_STYLE), quiet(UserWarning):  # Such as of a missing glyph.
         figure.savefig(
             image, format=kind, dpi=160, metadata={"Date": None} if kind == "svg" else None
         )

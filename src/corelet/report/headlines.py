@@ -111,6 +111,10 @@ def _accuracy_headlines(summary: dict[str, Any]) -> list[Headline]:
     ]
 
 
+def _reduction(summary: dict[str, Any]) -> str:
+    return f": {summary['reduction']:,.1f}× fewer" if summary["reduction"] >= 1.05 else ""
+
+
 def chip_headlines(cost: dict[str, int] | None) -> list[Headline]:
     """What the integer C takes at most, if the model has it."""
     return (
@@ -136,7 +140,7 @@ def training_headlines(summary: dict[str, Any]) -> list[Headline]:
         (
             "Core points",
             f"{summary['n_core']:,}",
-            f"from {summary['n_rows']:,} rows{refit}: {summary['reduction']:,.1f}× fewer",
+            f"from {summary['n_rows']:,} rows{refit}{_reduction(summary)}",
         ),
         (
             "Model file",
@@ -171,7 +175,7 @@ def training_headlines(summary: dict[str, Any]) -> list[Headline]:
 
 def condensing_headlines(summary: dict[str, Any]) -> list[Headline]:
     """For ``corelet condense``. Every set of rows is shown by the same ``metric``."""
-    size = f"from {summary['n_rows']:,}: {summary['reduction']:,.1f}× fewer"
+    size = f"from {summary['n_rows']:,}{_reduction(summary)}"
     lines = [("Rows", f"{summary['n_condensed']:,}", f"{size}; method: {summary['method']}")]
     if not summary["scored_rows"]:
         return lines + score_headlines(summary)

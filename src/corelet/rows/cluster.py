@@ -4,7 +4,6 @@ Each partition is a recipe that Dask can run again, so a lost worker changes no 
 """
 
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from numbers import Real
@@ -16,6 +15,7 @@ from dask.delayed import delayed
 from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 
+from corelet._quiet import quiet
 from corelet._types import Array
 from corelet.rows.base import LocalRows, Rows, add, split
 from corelet.rows.block import Block, join, select
@@ -141,7 +141,9 @@ def _row_chunks(collection: Any) -> Any:
             collection = collection.astype(object)
         return collection.to_dask_array(lengths=True)
     array = (
-        collection if isinstance(collection, da.Array) else da.from_array(np.asarray(collection))
+        collection
+        if isinstance(collection, da.Array)
+        else da.from_array(np.asarray(collection), -1)
     )
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
@@ -192,8 +194,7 @@ def _labels(y: Any) -> Array:
 def _classes(labels: list[Any]) -> Array:
     by_part = dask.compute(*(_task(_labels, part) for part in labels))
     classes = np.unique(np.concatenate([found for found in by_part if len(found)] or by_part))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # That each occurs once, as here it must.
+    with quiet(UserWarning):  # That each occurs once, as here it must.
         check_classification_targets(classes)
     return classes
 

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from corelet._quiet import THREAD_NAME
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -27,6 +29,26 @@ def _blas() -> Any:
 
 
 @cache
+def _openmp() -> Any:
+    import sklearn  # noqa: F401  (Its boosting and its neighbours run on OpenMP.)
+
+    return ThreadpoolController().select(user_api="openmp").lib_controllers
+
+
+@contextmanager
+def _openmp_threads(most: int) -> Iterator[None]:
+    """OpenMP keeps a limit for each thread, so this one leaves the host's others alone."""
+    above = [(own, count) for own in _openmp() if (count := own.num_threads) > most]
+    for library, _ in above:
+        library.set_num_threads(most)
+    try:
+        yield
+    finally:
+        for library, count in above:
+            library.set_num_threads(count)
+
+
+@cache
 def _n_cores() -> int:
     return int(joblib.cpu_count())
 
@@ -34,7 +56,7 @@ def _n_cores() -> int:
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     """The pool of this process: a forked child inherits no threads, so it gets its own."""
-    return ThreadPoolExecutor(max(32, _n_cores()), thread_name_prefix="corelet")
+    return ThreadPoolExecutor(max(32, _n_cores()), thread_name_prefix=THREAD_NAME)
 
 
 class _SerialBlas:
@@ -90,7 +112,8 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
             allowed = n_jobs if n_jobs > 0 else max(1, _n_cores() + 1 + n_jobs)
         token = _n_threads.set(allowed)
         try:
-            yield
+            with _openmp_threads(allowed):
+                yield
         finally:
             _n_threads.reset(token)
 
@@ -136,7 +159,7 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
     def work() -> None:
         try:
-            with _one_blas_thread():
+            with _one_blas_thread(), _openmp_threads(1):
                 for position in waiting:
                     results[position] = function(items[position])
         finally:

@@ -11,5 +11,6 @@ def solve_ridge(gram: Array, targets: Array, weight: Array, penalty: float) -> A
     mean = np.average(targets, axis=0, weights=weight)
     gram[np.diag_indices_from(gram)] += penalty / weight
     factor = cholesky(gram, [0, 1e-5, 1e-3, 1e-1])
-    assert factor is not None, "A kernel matrix with a ridge is positive definite."
+    if not (factor is not None):
+        raise np.linalg.LinAlgError("Rounding has left the kernel matrix indefinite.")
     return np.column_stack([times_inverse((targets - mean).T.astype(gram.dtype), factor), mean])

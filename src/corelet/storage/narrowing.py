@@ -6,8 +6,9 @@ import numpy as np
 
 from corelet._types import Array
 from corelet.model import Compact
-from corelet.tables.columns import Category, Column, Number, Text
+from corelet.tables.columns import Category, Number, Text
 from corelet.tables.encoding import TableEncoding
+from corelet.tables.kinds import Column
 from corelet.tables.vocabulary import UNSEEN, Vocabulary
 
 

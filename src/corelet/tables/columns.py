@@ -17,6 +17,7 @@ from corelet.tables.vocabulary import UNSEEN, Vocabulary, quote_some
 
 # An array, or a Polars series.
 Series = Any
+_PANDAS_NONE = " pandas reads 'None' as a gap, unless keep_default_na=False."
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Number:
     kind: ClassVar[str] = "number"
     role: ClassVar[str] = "number"
     width: ClassVar[int] = 1
+
+    @property
+    def plural(self) -> str:
+        """What its cells are, for a message."""
+        return f"{self.kind}s"
 
     @classmethod
     def propose(cls, cells: Series) -> "Number | None":
@@ -59,7 +65,7 @@ class Number:
         texts = as_text(cells.filter(odd))
         rescued = self.parse(texts, dialect.given)  # They may be clear in the other style.
         values[odd.to_numpy()] = rescued.to_numpy()
-        holds = f"Column {self.name!r} holds {self.kind}s"
+        holds = f"Column {self.name!r} holds {self.plural}"
         if rescued.count():
             examples = quote_some(texts.filter(rescued.is_not_null()).unique(maintain_order=True))
             notify(f"{holds} in two styles: {examples} is read in the only way that it can be.")
@@ -77,7 +83,7 @@ class Number:
         )
         if len(strays) > max(len(cells) / 2, 1):
             examples = quote_some(strays.unique(maintain_order=True))
-            raise ValueError(f"Column {self.name!r} should hold {self.kind}s, but has {examples}.")
+            raise ValueError(f"Column {self.name!r} should hold {self.plural}, but has {examples}.")
 
     def encode(self, values: Array, out: Array) -> None:
         """Fill ``out``, of shape (rows, width), which starts at zero."""
@@ -202,14 +208,16 @@ class Category:
             return codes
         strange = {"" if cell is None else str(cell).strip() for cell in cells[rows]}
         if unseen := self.vocabulary.unseen(strange):
+            was_lost = "None" in unseen and self.vocabulary.code("") != UNSEEN
             notify(
                 f"Column {self.name!r} has values that the model does not know: "
-                f"{quote_some(unseen)}."
+                f"{quote_some(unseen)}.{_PANDAS_NONE * was_lost}"
             )
         if len(unseen) < len(strange):
             lost = self.vocabulary.code("None") != UNSEEN
-            cause = " pandas reads 'None' as a gap, unless keep_default_na=False." if lost else ""
-            notify(f"Column {self.name!r} has gaps, though training had none there.{cause}")
+            notify(
+                f"Column {self.name!r} has gaps, though training had none there.{_PANDAS_NONE * lost}"
+            )
         return codes
 
     def encode(self, codes: Array, out: Array) -> None:
@@ -299,11 +307,3 @@ class Text:
 
     def is_valid(self) -> bool:
         return self.width > 0 and not self.width % 2 and bool(np.isfinite(self._weights).all())
-
-
-# Only numbers and categories can be turned back into cells.
-Column = Number | Category | Gap | Text
-# Kinds of number are tried on a column in this order.
-KINDS: dict[str, type[Column]] = {
-    kind.kind: kind for kind in (Number, Date, Time, Category, Gap, Text)
-}

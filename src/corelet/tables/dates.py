@@ -14,6 +14,31 @@ _TIMES = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M%p", " %I:%M:%S%.f%p"]
 _ZONES = ["", "%#z"]
 _SIGNS = {"%B": "[a-z]{3}", "%M": ":", "%S": ":.*:", "%p": "[ap]m", "%#z": "[+-]"}
 _PARTS = r"^(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{1,4})(?:$|,?[ t]+)"
+_YEAR = r"((?:19|20)\d\d)"
+# Compact and East Asian dates, and months, which stand for their first day.
+_SPELLINGS = {
+    rf"^{_YEAR}(\d\d)(\d\d)[t _](\d\d):?(\d\d):?(\d\d)": "${1} ${2} ${3} ${4}:${5}:${6}",
+    rf"^{_YEAR}(\d\d)(\d\d)[t _](\d\d):?(\d\d)": "${1} ${2} ${3} ${4}:${5}",
+    rf"^{_YEAR}(\d\d)(\d\d)$": "${1} ${2} ${3}",
+    r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?": "${1} ${2} ${3} ",
+    rf"^{_YEAR}[-/年](0[1-9]|1[0-2])月?$": "${1} ${2} 01",
+    rf"^(\p{{L}}{{3,10}})[-., ]+{_YEAR}$": "01 ${1} ${2}",
+}
+# How the months begin in German, French, Spanish, Italian, Portuguese and Dutch.
+_MONTHS = {
+    "jan": "jan|jän|ene|gen",
+    "feb": "feb|f[ée]v",
+    "mar": "mar|mär|maa|mrt",
+    "apr": "apr|a[bv]r",
+    "may": "ma[yig]|mei",
+    "jun": "jun|juin|giu",
+    "jul": "jul|juil|lug",
+    "aug": "aug|ago|ao[ûu]",
+    "sep": "se[pt]",
+    "oct": "o[ck]t|ott|out",
+    "nov": "nov",
+    "dec": "d[ée]c|dez|dic",
+}
 _MILLISECONDS_A_DAY = 86_400_000
 
 
@@ -25,7 +50,12 @@ def _plain(cells: pl.Series) -> pl.Series:
     text = text.str.to_lowercase()
     text = text.str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+", "")
     text = text.str.replace(r"(\d)(st|nd|rd|th)\b|(sep)t\b", "${1}${3}")
-    text = text.str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", "${1} ${2} ${3}")
+    for pattern, plain in _SPELLINGS.items():
+        text = text.str.replace(pattern, plain)
+    if text.str.contains(r"\p{L}{3}").any():
+        text = text.str.replace_all(" de ", " ")
+        for month, others in _MONTHS.items():
+            text = text.str.replace(rf"\b(?:{others})\p{{L}}*\b", month)
     text = text.set(~text.str.contains(_PARTS).fill_null(True), None)
     text = text.str.replace(_PARTS, "${1} ${2} ${3} ").str.replace(r"\s*(z|utc)$", "+00")
     return text.str.replace_all(r"\s+([ap]m|[+-]|$)", "${1}")

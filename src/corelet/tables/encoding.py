@@ -12,8 +12,9 @@ from corelet._types import Array, Matrix, Notify
 from corelet.model.schema import Fields, require
 from corelet.rows import dense
 from corelet.rows.dataset import require_finite
-from corelet.tables.columns import KINDS, Category, Column, Date, Number, Series
+from corelet.tables.columns import Category, Date, Number, Series
 from corelet.tables.dialect import Dialect, Style
+from corelet.tables.kinds import KINDS, Column
 from corelet.tables.vocabulary import find_column, quote_some
 
 
@@ -87,6 +88,19 @@ class TableEncoding:
         ]
         return Scaling(*np.repeat(facts, [c.width for c in self.columns], axis=0).T)
 
+    def inputs(self) -> tuple[list[str], Array]:
+        """The names in a row of plain numbers, in which a tag or a cycle is a column of its own.
+
+        With them comes each feature's position there.
+        """
+        own = [
+            name
+            for c in self.columns
+            for name in (c.feature_names() if c.kind in ("tags", "cycle") else [c.name] * c.width)
+        ]
+        positions = {name: at for at, name in enumerate(dict.fromkeys(own))}
+        return list(positions), np.array([positions[name] for name in own])
+
     def select(self, table: Mapping[str, Series]) -> dict[str, Series]:
         """The cells of the columns that it needs, under their own names."""
         found = {column.name: find_column(column.name, table) for column in self.columns}
@@ -135,15 +149,24 @@ class TableEncoding:
             cells |= plain_numbers(
                 {c.name: cells[c.name] for c in self.columns if c.kind == "number"}, dialect
             )
+        values = self._values(cells, dialect, notify)
         if self.keeps_sparse:
-            parts = [
-                _sparse_features(c, c.read(cells[c.name], dialect, notify)) for c in self.columns
-            ]
+            parts = list(map(_sparse_features, self.columns, values))
             return sparse.hstack(parts, format="csr", dtype=self.precision)
         X = np.zeros((len(next(iter(cells.values()))), self.n_features), self.precision)
-        for column, span in self.spans():
-            column.encode(column.read(cells[column.name], dialect, notify), X[:, span])
+        for (column, span), own in zip(self.spans(), values, strict=True):
+            column.encode(own, X[:, span])
         return X
+
+    def _values(
+        self, cells: Mapping[str, Series], dialect: Dialect, notify: Notify
+    ) -> Iterator[Any]:
+        days: dict[str, Array] = {}  # Dates are parsed once, for their cycles too.
+        for column in self.columns:
+            given = days[column.name] if column.kind == "cycle" else cells[column.name]
+            yield (values := column.read(given, dialect, notify))
+            if column.kind == "date":
+                days[column.name] = values
 
     def snap(self, X: Array) -> Array:
         """The features of the nearest rows that could be written to a table."""
@@ -165,7 +188,7 @@ def _sparse_features(column: Column, values: Any) -> Matrix:
         return sparse.csr_matrix(
             (np.ones(len(known)), (known, values[known])), (len(values), column.width)
         )
-    column.encode(values, features := np.zeros((len(values), 1)))
+    column.encode(values, features := np.zeros((len(values), column.width)))
     return sparse.csr_matrix(features)
 
 
@@ -199,6 +222,10 @@ class MatrixEncoding:
         """How features stand to the numbers that they were made of."""
         fill = np.nan if self.fill is None else self.fill
         return Scaling(self.offset, self.scale, (fill - self.offset) / self.scale)
+
+    def inputs(self) -> tuple[list[str], Array]:
+        """The names in a row of plain numbers, and each feature's position there."""
+        return self.names, np.arange(self.n_features)
 
     @property
     def n_features(self) -> int:

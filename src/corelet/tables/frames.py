@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -31,8 +32,11 @@ def as_frame(X: Any) -> tuple[pl.DataFrame, bool]:
             raise ValueError(f"The column {X.columns[X.columns.duplicated()][0]!r} occurs twice.")
         # pandas numbers the columns of a table without a header, and we name them by those numbers.
         names = [name if isinstance(name, str) else f"column_{name}" for name in X.columns]
-        columns = [_from_pandas(X[old]).alias(new) for old, new in zip(X, names, strict=True)]
+        columns = [_named(_from_pandas, X[old], new) for old, new in zip(X, names, strict=True)]
         return flatten(pl.DataFrame(columns)), list(X.columns) != list(range(len(names)))
+    if isinstance(X, pa.Table):
+        pairs = zip(X.columns, X.column_names, strict=True)
+        return flatten(pl.DataFrame([_named(from_arrow, *pair) for pair in pairs])), True
     if isinstance(X, pl.LazyFrame):
         return flatten(X.collect()), True
     if nw.dependencies.is_into_dataframe(X):
@@ -43,7 +47,32 @@ def as_frame(X: Any) -> tuple[pl.DataFrame, bool]:
     ), False
 
 
+def _named(convert: Callable[[Any], pl.Series], cells: Any, name: str) -> pl.Series:
+    try:
+        return convert(cells).alias(name)
+    except (
+        pa.ArrowException,
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+        TypeError,
+    ) as error:
+        kind = getattr(cells, "type", None) if isinstance(cells, pa.ChunkedArray) else cells.dtype
+        raise ValueError(
+            f"Column {name!r} holds {kind} values, which cannot be read. Convert or drop it."
+        ) from error
+
+
 def _from_pandas(cells: Any) -> pl.Series:
+    if cells.dtype.name.startswith("Sparse"):
+        cells = cells.sparse.to_dense()
+    if cells.dtype.name == "category":  # Its levels may be anything, such as codes or intervals.
+        codes, levels = (
+            cells.array.codes,
+            pa.array(list(map(str, cells.array.categories)), pa.string()),
+        )
+        return pl.Series(pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0))
+    if cells.dtype.name in ("float16", "float128"):
+        cells = cells.astype(float)
     if (
         isinstance(cells.dtype, np.dtype)
         and cells.dtype.char in "?bBhHiIlLqQfd"
@@ -53,7 +82,7 @@ def _from_pandas(cells: Any) -> pl.Series:
     if cells.dtype != object or any(
         isinstance(cell, list | dict | np.ndarray) for cell in cells[:20]
     ):
-        return from_arrow(pa.table({"cells": cells}).column(0).combine_chunks())
+        return from_arrow(pa.table({"cells": cells}).column(0))
     # A column of mixed objects has no Arrow type, so it goes as text.
     texts = [
         str(cell) if present else None for cell, present in zip(cells, cells.notna(), strict=True)
@@ -63,7 +92,10 @@ def _from_pandas(cells: Any) -> pl.Series:
 
 def from_arrow(cells: Any) -> pl.Series:
     """An Arrow array as a series, through the nearest type that Polars has."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     kind = cells.type
+    if pa.types.is_dictionary(kind) and pa.types.is_integer(kind.value_type):
+        return pl.Series(cells.cast(pa.dictionary(kind.index_type, pa.string())))
     if isinstance(kind, pa.BaseExtensionType):  # Such as pandas' periods, which are numbered.
         return from_arrow(cells.storage)
     if pa.types.is_timestamp(kind) and kind.tz and kind.tz[0] in "+-":

@@ -11,13 +11,17 @@ from corelet import limits, policy
 from corelet._types import Array, Notify
 from corelet.rows.block import uniform
 from corelet.tables.cells import is_gap
-from corelet.tables.columns import KINDS, Category, Column, Gap, Number, Text
+from corelet.tables.columns import Category, Date, Gap, Number, Text
+from corelet.tables.cycles import Cycle
 from corelet.tables.dialect import Dialect, Style
 from corelet.tables.encoding import TableEncoding
+from corelet.tables.kinds import NUMBERS, Column
 from corelet.tables.numbers import plain_numbers
+from corelet.tables.quantities import Quantity
 from corelet.tables.scaling import Spread, robust_spread
 from corelet.tables.series import as_text, count_spellings
 from corelet.tables.styles import JUDGED_ROWS, settle
+from corelet.tables.tags import Tags
 from corelet.tables.text import rarities
 from corelet.tables.vocabulary import Vocabulary, key_of, quote_some, resolve_column
 
@@ -26,6 +30,9 @@ _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 3_000_000, 2000
 _ID_WORDS = {"id", "uuid", "guid", "rowid", "unnamed"}
 # These end the names of IDs, and of quantities too.
 _DOUBTFUL_ID_WORDS = {"key", "index", "idx", "no", "nr", "num", "number", "row", "rownames"}
+_CODE_WORDS = {"zip", "zipcode", "postcode", "postal", "plz", "cep", "fips", "code"}
+# Thai, Lao, Myanmar, Khmer, Japanese and Chinese put no spaces between their words.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _MAX_DECIMALS = 6
 
 
@@ -100,8 +107,11 @@ def fit_encoding(sample: pl.DataFrame, hints: Hints, notify: Notify) -> TableEnc
         columns += tuple(
             Gap(c.name) for c in gapped if is_gap(sample[c.name]).sum() >= policy.LEAST_GAPS
         )
+        for date in [column for column in columns if isinstance(column, Date)]:
+            days = date.parse(sample[date.name], dialect.of(date.name)).drop_nulls().to_numpy()
+            columns += tuple(Cycle.found_in(date.name, days))
     encoding = TableEncoding(columns, dialect)
-    if hints.rich and len(columns) < policy.SPARSE_FEATURES / 2 < encoding.n_features / 2:
+    if hints.rich and encoding.n_features > max(policy.SPARSE_FEATURES, 2 * len(columns)):
         return replace(encoding, keeps_sparse=True)
     limits.require_within(encoding.n_features, limits.MAX_FEATURES, "Encoded features")
     return encoding
@@ -121,10 +131,14 @@ def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Colu
     is_typed = cells.dtype in (pl.Boolean, pl.Categorical, pl.Enum)
     if forced == "category" or (not forced and (is_typed or _is_code(cells, n_filled, notify))):
         return _as_category(cells, n_filled, bool(forced), hints.rich, notify)
-    proposals = (kind.propose(cells) for kind in KINDS.values() if issubclass(kind, Number))
+    proposals = (kind.propose(cells) for kind in NUMBERS)
     for column in filter(None, proposals):
         values = column.parse(cells, style).to_numpy()
         values = values[~np.isnan(values)]
+        if isinstance(column, Quantity) and len(values) > n_filled / 4:
+            if doubt := column.doubt(cells):
+                notify(doubt)
+            return _scaled(column, values, hints.scale, notify)
         if _are_most(values, n_filled) or (forced and len(values)):
             if (
                 not forced
@@ -133,6 +147,10 @@ def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Colu
             ):
                 notify(_left_out(name, "it looks like an ID", "numeric"))
                 return None
+            if not forced and type(column) is Number and _may_be_codes(name, values):
+                notify(
+                    f"Column {name!r} may hold codes, and is read as a quantity. For codes, use `categorical`."
+                )
             return _scaled(column, values, hints.scale, notify)
     if forced:
         raise ValueError(f"`numeric` names {name!r}, which holds no numbers.")
@@ -169,7 +187,9 @@ def _as_category(
 ) -> Column | None:
     name, spellings = cells.name, count_spellings(cells)
     n_levels = len({key_of(text) for text in spellings})
-    wordy = np.mean([text.count(" ") for text in spellings]) >= 2
+    wordy = np.mean([text.count(" ") + len(_UNSPACED.findall(text)) / 3 for text in spellings]) >= 2
+    if rich and not forced and (tags := Tags.propose(name, spellings)):
+        return tags
     if rich and wordy and not forced and n_levels > min(n_filled / 2, policy.AUTO_LEVELS):
         return Text(name, rarities(as_text(cells)))
     most = limits.MAX_CATEGORIES if forced or rich else policy.AUTO_LEVELS
@@ -219,11 +239,27 @@ def report_merges(name: str, vocabulary: Vocabulary, spellings: list[str], notif
         )
 
 
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
+
+
+def _may_be_codes(name: str, values: Array) -> bool:
+    """Whole numbers that are named as codes; or few, far apart, unrounded and of one width."""
+    if values.min() < 0 or values.max() > 2**53 or (values != np.rint(values)).any():
+        return False
+    distinct = np.unique(values).astype(np.int64)
+    if not policy.FEW_LEVELS < len(distinct) <= len(values) / 2:
+        return False
+    is_scattered = 20 * len(distinct) < np.ptp(distinct) and np.mean(distinct % 5 == 0) < 0.5
+    is_alike = len(str(distinct[0])) == len(str(distinct[-1])) and len(distinct) <= len(values) / 5
+    return bool(_CODE_WORDS.intersection(_words(name)) or (is_scattered and is_alike))
+
+
 def _is_identifier(name: str, values: Array, hints: Hints, notify: Notify) -> bool:
     """Whole numbers that are named as an ID, or that number the rows in any order."""
     if len(values) < 5 or (values != np.rint(values)).any():
         return False
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
+    words = _words(name)
     is_named = bool({words[0], words[-1]} & _ID_WORDS) or name == hints.row_names
     may_be_named = words[-1] in _DOUBTFUL_ID_WORDS or (len(words) == 1 and words[0].endswith("id"))
     n_distinct = len(np.unique(values))

@@ -27,7 +27,7 @@ def plain_columns(frame: Any, encoding: TableEncoding) -> dict[str, Array] | Non
     if len(by_name) < len(frame.columns):
         return None
     table = {}
-    for column in (column for column in encoding.columns if column.kind != "gap"):
+    for column in (column for column in encoding.columns if column.kind not in ("gap", "cycle")):
         values = _values(column.kind, by_name[column.name]) if column.name in by_name else None
         if values is None:
             return None
@@ -39,12 +39,13 @@ def _pandas_cells(frame: Any) -> Any:
     """Each column's cells as objects, with None for a gap."""
     if len(frame) == 1 and (row := frame.iloc[0]).dtype == object:  # Far quicker for categories.
         return row.to_numpy(object, na_value=None)[:, None]
-    return frame.to_numpy(object, na_value=None).T
+    cells = frame.to_numpy(object)
+    return np.where(nw.dependencies.get_pandas().isna(cells), np.array(None), cells).T
 
 
 def _values(kind: str, cells: Any) -> Array | None:
     present = [cell for cell in cells if cell is not None]
-    if kind == "number" and all(isinstance(cell, Real) for cell in present):
+    if kind in ("number", "quantity") and all(isinstance(cell, Real) for cell in present):
         return np.array(cells, float)
     if kind in ("category", "text") and all(isinstance(cell, str | int) for cell in present):
         return np.array(["" if cell is None else str(cell) for cell in cells])

@@ -17,6 +17,7 @@ from corelet.tables.dates import parse_dates
 from corelet.tables.dialect import Dialect, Style
 from corelet.tables.numbers import parse_numbers
 from corelet.tables.series import as_text
+from corelet.tables.units import without_units
 
 # A table is judged on this many rows.
 JUDGED_ROWS = 1000
@@ -68,6 +69,10 @@ def _evidence(texts: list[pl.Series], matter: str) -> dict[str, Counter[Any]]:
         return {}
     parse, ways, telling = _MATTERS[matter]
     cells = pl.DataFrame({"text": as_text(pl.concat(texts, rechunk=True))})
+    if matter == "decimal":
+        # No price in these currencies has a decimal comma, so it goes as if it had cents.
+        priced = cells["text"].str.replace(r"^(-?(?:US)?[$£¥₹]\s*\d{1,3},\d{3})$", "${1}.00")
+        cells = without_units(priced).to_frame()
     cells = cells.with_columns(column=pl.int_range(pl.len()) // max(len(texts[0]), 1))
     cells = cells.filter(pl.col("text").str.contains(telling)).unique(maintain_order=True)
     # The first columns of a very wide table speak for the rest.

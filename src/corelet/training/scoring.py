@@ -1,51 +1,78 @@
 """scikit-learn's scorers, applied to scores that are already made."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
+from corelet._quiet import quiet
 from corelet._types import Array
 from corelet.model import Classes
+from corelet.model.outputs import decide
 from corelet.training.calibration import fit_inverse_temperature
 from corelet.validation import Measure, Scored
 
 # Thresholds that are tried, as quantiles of the held-out probabilities.
 _N_THRESHOLDS = 100
+_MOST_REPEATS = 20
+
+
+class _HeldRows:
+    """What a scorer gets for ``X``: the rows' scores, since a trial keeps no model to ask."""
+
+    def __init__(self, scores: Array) -> None:
+        self.scores, self.shape = scores, scores.shape[:1]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, *which: Any, **how: Any) -> NoReturn:
+        raise TypeError("A scorer may pass X to the model, but cannot read its columns here.")
+
+    __array__ = __getitem__
 
 
 class _ScoredClasses(ClassifierMixin, BaseEstimator):
-    """A classifier whose rows are their own scores."""
+    """A classifier of rows that are scored already."""
 
     def __init__(self, output: Classes) -> None:
         self.output, self.classes_ = output, output.labels
 
-    def predict(self, scores: Array) -> Array:
-        return self.output.answers(scores)
+    def predict(self, rows: _HeldRows) -> Array:
+        return self.output.answers(rows.scores)
 
-    def decision_function(self, scores: Array) -> Array:
-        return self.output.decisions(scores)
+    def decision_function(self, rows: _HeldRows) -> Array:
+        return self.output.decisions(rows.scores)
 
-    def predict_proba(self, scores: Array) -> Array:
-        return self.output.probabilities(scores)
+    def predict_proba(self, rows: _HeldRows) -> Array:
+        return self.output.probabilities(rows.scores)
 
 
 class _ScoredNumbers(RegressorMixin, BaseEstimator):
-    def predict(self, scores: Array) -> Array:
-        return scores
+    def predict(self, rows: _HeldRows) -> Array:
+        return rows.scores
 
 
 def _apply(scoring: Any, estimator: Any, scores: Array, y: Array, weight: Array) -> float:
-    weights = {} if np.ptp(weight) == 0 else {"sample_weight": weight}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Such as of a trial that never predicts some class.
+    scorer, rows = get_scorer(scoring), np.arange(len(y))
+    with quiet():  # Such as of a trial that never predicts some class.
         try:
-            return float(get_scorer(scoring)(estimator, scores, y, **weights))
+            if np.ptp(weight) > 1e-9 * weight.max():
+                try:
+                    return float(scorer(estimator, _HeldRows(scores), y, sample_weight=weight))
+                except TypeError as error:
+                    if "sample_weight" not in str(error):
+                        raise
+                # For a scorer that takes no weights, rows are repeated instead.
+                unit = max(weight[weight > 0].min(), weight.mean() / _MOST_REPEATS)
+                rows = np.repeat(rows, np.maximum(np.rint(weight / unit), weight > 0).astype(int))
+            return float(scorer(estimator, _HeldRows(scores[rows]), y[rows]))
         except ValueError as error:
             raise ValueError(f"The scorer {scoring!r} does not suit this model: {error}") from error
 
@@ -56,34 +83,47 @@ def for_classes(scoring: Any, n_classes: int) -> Any:
 
 
 def _score_classes(scoring: Any, output: Classes, held: Scored) -> float:
-    # Scorers such as "f1" take 1 for the positive label, so two classes go by their numbers.
-    if isinstance(scoring, str):
+    # Scorers such as "f1" take 1 for the positive label. Without one, the second class is that.
+    if isinstance(scoring, str) and not (len(output.labels) == 2 and 1 in output.labels.tolist()):
         output = replace(output, labels=np.arange(len(output.labels)))
-    scoring = for_classes(scoring, len(output.labels))
-    return _apply(scoring, _ScoredClasses(output), held.scores, output.labels[held.y], held.weight)
+    given = for_classes(scoring, len(output.labels)), _ScoredClasses(output)
+    try:
+        return _apply(*given, held.scores, output.labels[held.y], held.weight)
+    except ValueError:
+        present, y = np.unique(held.y, return_inverse=True)
+        if not 1 < len(present) < len(output.labels):
+            raise
+    # A class is too rare to be held out, and this scorer needs rows of all that it is told of.
+    scores = held.scores[:, present]
+    rest = replace(held, scores=np.diff(scores) / 2 if len(present) == 2 else scores, y=y)
+    return _score_classes(scoring, replace(output, labels=output.labels[present]), rest)
 
 
-def _measure_classes(held: Scored, scoring: Any, labels: Array) -> float:
-    output = Classes(labels, fit_inverse_temperature(held, len(labels)))
-    return _score_classes(scoring, output, held)
+def _measure_classes(held: Scored, scoring: Any, labels: Array, unweighting: Array) -> float:
+    held = replace(held, weight=held.weight * unweighting[held.y])
+    if scoring is None:
+        return float(np.average(decide(held.scores) == held.y, weights=held.weight))
+    return _score_classes(
+        scoring, Classes(labels, fit_inverse_temperature(held, len(labels))), held
+    )
 
 
 def _measure_numbers(held: Scored, scoring: Any, units: tuple[float, Array]) -> float:
     guesses, y = (units[0] * part + units[1] for part in (held.scores, held.y))
     if y.shape[1] == 1:
         guesses, y = guesses[:, 0], y[:, 0]
+    if y.min() > -1e-9 * units[0] and y.max() > 0:  # Deviances take no prediction under zero.
+        y = np.maximum(y, 0)
+        with suppress(ValueError):
+            return _apply(scoring, _ScoredNumbers(), guesses, y, held.weight)
+        guesses = np.maximum(guesses, 1e-3 * y.mean())
     return _apply(scoring, _ScoredNumbers(), guesses, y, held.weight)
 
 
-def _accuracy(held: Scored) -> float:
-    return float(np.average(Classes(held.y).numbers(held.scores) == held.y, weights=held.weight))
-
-
-def class_measure(scoring: Any, labels: Array) -> Measure:
-    """The scorer, or accuracy, as a function of held-out scores."""
-    return (
-        _accuracy if scoring is None else partial(_measure_classes, scoring=scoring, labels=labels)
-    )
+def class_measure(scoring: Any, labels: Array, unweighting: Array | None = None) -> Measure:
+    """The scorer, or accuracy, of held-out scores. ``unweighting`` undoes any class weights."""
+    factors = np.ones(len(labels)) if unweighting is None else unweighting
+    return partial(_measure_classes, scoring=scoring, labels=labels, unweighting=factors)
 
 
 def number_measure(scoring: Any, scale: float, offset: Array) -> Measure:

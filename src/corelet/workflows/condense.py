@@ -1,5 +1,6 @@
 """Condense a file, and score the result beside random rows and all rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from corelet.report.page import Page
 from corelet.report.scores import NO_FIGURES
 from corelet.rows import Block, Dataset, stack
 from corelet.tables.dialect import Style
-from corelet.tables.vocabulary import Vocabulary
+from corelet.tables.vocabulary import Vocabulary, resolve_column
 from corelet.workflows.features import BatchEncoder
 from corelet.workflows.restore import check_destination, restore, write_condensed
 from corelet.workflows.split import Split
@@ -100,8 +101,11 @@ def condense(
     *,
     matching: bool,
     draw: bool,
+    keep: Sequence[str] = (),
 ) -> tuple[dict[str, Any], Page]:
     """Condense, write, and score what was written. ``matching`` takes the published method."""
+    for name in keep:  # Their errors are better met before the work.
+        resolve_column(name, split.file.survey.input_format.names, "keep")
     survey, seed, task = split.file.survey, workspace.seed, condenser.task
     weights = condenser.weighted or condenser.summary or task == "unlabelled"
     expected = survey.input_format
@@ -123,7 +127,7 @@ def condense(
         workspace.notify(
             "The labels are a teacher's. Fit with the weights, and score on real rows."
         )
-    condensed = restore(result.rows, split.file, weights, task)
+    condensed = restore(result.rows, split.file, weights, task, keep)
     write_condensed(condensed, split.file, output)
     written = BatchEncoder(expected, Style("."), None).encode(condensed.batch)
     rows = replace(result.rows, X=stack([X for _, X in written]))

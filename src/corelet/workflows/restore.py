@@ -1,5 +1,6 @@
 """Write condensed rows in the input's own schema."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ from corelet.rows import Block, dense
 from corelet.tables.columns import Category, Number
 from corelet.tables.dialect import Dialect
 from corelet.tables.encoding import MatrixEncoding, TableEncoding
+from corelet.tables.quantities import Quantity
 from corelet.tables.series import as_text
+from corelet.tables.vocabulary import resolve_column
 from corelet.workflows.loading import TrainingFile
 
 
@@ -65,8 +68,13 @@ def _matrix_format(path: Path, encoding: MatrixEncoding) -> str:
     return "images" if encoding.is_image and not suffix and str(path) != "-" else "table"
 
 
-def restore(rows: Block, file: TrainingFile, weighted: bool, task: str) -> Condensed:
-    """Decode the rows. Those with an ``index`` are real, and keep their own cells."""
+def restore(
+    rows: Block, file: TrainingFile, weighted: bool, task: str, keep: Sequence[str]
+) -> Condensed:
+    """Decode the rows. Those with an ``index`` are real, and keep their own cells.
+
+    Of the columns that were left out, only those to ``keep`` are there.
+    """
     survey, weights = file.survey, np.round(rows.weight, 9) if weighted else None
     expected, encoding = survey.input_format, survey.input_format.encoding
     y = None if task == "unlabelled" else rows.y
@@ -91,11 +99,9 @@ def restore(rows: Block, file: TrainingFile, weighted: bool, task: str) -> Conde
         columns[label] = pl.Series(label, _labels(y, expected))
     if expected.label and (task == "classification" or originals[label].dtype.is_float()):
         columns[label] = _like(columns[label], originals[label])
-    names = [
-        name
-        for name in expected.names
-        if name not in survey.dropped and (weighted or name != expected.weight)
-    ]
+    wanted = {*by_name, expected.label, *([expected.weight] * weighted)}
+    wanted |= {resolve_column(name, expected.names, "keep") for name in keep}
+    names = [name for name in expected.names if name in wanted]
     names += [] if y is None else [label]
     if weights is not None:
         weight = expected.weight or _fresh_name("weight", expected.names)
@@ -124,6 +130,8 @@ def _in_dialect(frame: pl.DataFrame, file: TrainingFile, separator: str) -> pl.D
     encoding, head = file.survey.input_format.encoding, next(iter(file.batches)).frame
     assert isinstance(encoding, TableEncoding) and head is not None
 
+    quantities = {c.name: c for c in encoding.columns if isinstance(c, Quantity)}
+
     def written(cells: pl.Series) -> pl.Series:
         if not cells.dtype.is_numeric():
             return cells
@@ -133,7 +141,10 @@ def _in_dialect(frame: pl.DataFrame, file: TrainingFile, separator: str) -> pl.D
         mark = encoding.dialect.of(cells.name).decimal or "."
         if mark == "," or separator != ",":  # Three decimals could be read as thousands.
             text = text.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}0")
-        return text.str.replace(".", mark, literal=True) + ("%" if is_percent else "")
+        text = text.str.replace(".", mark, literal=True) + ("%" if is_percent else "")
+        if own := quantities.get(cells.name):
+            text = (f"{own.money} " + text + f" {own.units[0][0]}").str.strip_chars()
+        return text.alias(cells.name)
 
     return pl.DataFrame(list(map(written, frame)))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from corelet import limits
+from corelet import limits, policy
 from corelet._types import Notify
 from corelet.inputs.format import InputFormat
 from corelet.io.batch import Batch
@@ -25,7 +25,7 @@ from corelet.tables.vocabulary import (
     resolve_column,
 )
 from corelet.workflows.features import usual_style
-from corelet.workflows.targets import classes_of, is_quantity
+from corelet.workflows.targets import classes_of, is_quantity, whole_numbers
 from corelet.workflows.workspace import ColumnChoices, Workspace
 
 _USUAL_LABELS = ("label", "class", "target", "y")
@@ -63,7 +63,6 @@ class Survey:
 
     input_format: InputFormat
     task: str
-    dropped: tuple[str, ...]
     n_rows: int
 
 
@@ -101,7 +100,7 @@ def survey(batches: Iterator[Batch], choices: ColumnChoices, workspace: Workspac
     if first is None:
         raise ValueError("The file has no rows.")
     task, labels = _settle_task(task, spellings, study.label, notify)
-    return Survey(study.input_format(labels), task, study.dropped, n_rows)
+    return Survey(study.input_format(labels), task, n_rows)
 
 
 def _settle_task(
@@ -114,6 +113,10 @@ def _settle_task(
             "classes."
         )
         task = "regression"
+    if task is None and len(whole_numbers(spellings)) >= policy.LEAST_RATING_LEVELS:
+        notify(
+            f"The label {label or ''!r} is taken for classes. For a quantity, use `task` regression."
+        )
     if task == "regression" or (task == "one-class" and not spellings):
         return task, Vocabulary(())
     return task or "classification", classes_of(spellings, label, notify)
@@ -136,9 +139,9 @@ class _TableStudy:
                 f"The label is taken to be column {self.label!r}. Use `label` for another."
             )
         self.weight = choices.weight and resolve_column(choices.weight, names, "weight")
-        self.dropped = tuple(resolve_column(name, names, "drop") for name in choices.drop)
+        dropped = tuple(resolve_column(name, names, "drop") for name in choices.drop)
         group = choices.group and resolve_column(choices.group, names, "group")
-        self._unused = {self.label, self.weight, group, *self.dropped}
+        self._unused = {self.label, self.weight, group, *dropped}
         self._sample = TableSample(len(set(names) - self._unused))
 
     def add(self, batch: Batch, start: int) -> None:
@@ -174,6 +177,11 @@ class _TableStudy:
             kinds, choices.scale, row_names, self._workspace.style, usual_style(first), choices.rich
         )
         encoding = fit_encoding(sample[used], hints, notify)
+        for column in encoding.columns if choices.task == "one-class" else ():
+            if column.kind == "date":
+                notify(
+                    f"Column {column.name!r} holds dates, so later rows will count as outliers. To leave it out, use `drop`."
+                )
         return InputFormat(
             encoding,
             labels,
@@ -189,7 +197,6 @@ class _MatrixStudy:
     """Gathers the statistics that scale a matrix."""
 
     label = weight = None
-    dropped: tuple[str, ...] = ()
 
     def __init__(self, first: Batch, choices: ColumnChoices, workspace: Workspace) -> None:
         if (

@@ -13,24 +13,39 @@ from corelet.tables.columns import Number
 from corelet.tables.dialect import Dialect, Style
 from corelet.tables.inference import report_merges
 from corelet.tables.numbers import parse_numbers
+from corelet.tables.quantities import Quantity
 from corelet.tables.series import as_text
 from corelet.tables.styles import settle
+from corelet.tables.units import without_units
 from corelet.tables.vocabulary import Vocabulary, key_of, quote_some
 
 
-def is_quantity(spellings: Counter[str]) -> bool:
-    """Many different numbers that have fractions, or gaps between them and rare values."""
+def _numbers(spellings: Counter[str]) -> Array:
+    """The different numbers that they spell, with or without a unit; none if many are no number."""
     texts = pl.Series([text for text in spellings if key_of(text)], dtype=pl.String)
+    if isinstance(column := Quantity.propose(texts), Quantity) and not column.doubt(texts):
+        texts = without_units(texts)
     values = parse_numbers(texts, ".").fill_null(parse_numbers(texts, ",")).drop_nulls().to_numpy()
-    if len(np.unique(values)) <= policy.RATING_LEVELS or len(values) < policy.NEARLY_ALL * len(
-        texts
-    ):
+    return np.unique(values) if len(values) >= policy.NEARLY_ALL * len(texts) else np.empty(0)
+
+
+def whole_numbers(spellings: Counter[str]) -> Array:
+    """The different numbers, if all are whole."""
+    values = _numbers(spellings)
+    return values if (values == np.rint(values)).all() else values[:0]
+
+
+def is_quantity(spellings: Counter[str]) -> bool:
+    """Many different numbers that do not number classes: with fractions, a run, or rare values."""
+    if len(values := _numbers(spellings)) <= policy.RATING_LEVELS:
         return False
     if (values != np.rint(values)).any():
         return True
-    counts_classes = values.min() in (0, 1) and len(values) >= 0.98 * np.ptp(values)
-    n_rare = sum(spellings[text] <= 2 for text in texts)
-    return bool(not counts_classes and n_rare >= policy.RARE_SHARE * len(texts))
+    if values[0] in (0, 1) and len(values) >= 0.98 * np.ptp(values):
+        return False
+    is_run = 2 * len(values) > np.ptp(values) / np.diff(values).min()
+    n_rare = sum(count <= 2 for text, count in spellings.items() if key_of(text))
+    return bool(is_run or n_rare >= policy.RARE_SHARE * len(values))
 
 
 def classes_of(spellings: Counter[str], label: str | None, notify: Notify) -> Vocabulary:
@@ -71,6 +86,7 @@ class QuantityReader:
     def __init__(self, given: Style, presumed: Style) -> None:
         self._given, self._presumed = given, presumed
         self._style: Style | None = None
+        self._column: Number | None = None
 
     def read(self, cells: pl.Series) -> Array:
         """The values, NaN where there is a gap. Any other cell is an error."""
@@ -78,7 +94,12 @@ class QuantityReader:
         self._style = self._style or settle(
             cells.to_frame(), self._given, Dialect(self._presumed)
         ).of(cells.name)
-        values = Number(cells.name).parse(cells, self._style)
+        if self._column is None:
+            # Each file would choose its own among several units, so only one will do.
+            found = Quantity.propose(cells)
+            is_clear = isinstance(found, Quantity) and not found.doubt(cells)
+            self._column = found if found and is_clear else Number(cells.name)
+        values = self._column.parse(cells, self._style)
         strays = as_text(cells).filter(values.is_null() & ~is_gap(cells))
         if len(strays):
             raise ValueError(

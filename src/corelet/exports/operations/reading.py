@@ -8,6 +8,7 @@ import numpy as np
 from corelet._types import Array
 from corelet.exports.c_code import Code
 from corelet.exports.graph import Value
+from corelet.tables.cycles import phase
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Read:
     """``(row[columns] - offset) / scale`` within ``bound``; or where it ``marks``, whether NaN.
 
     ``fill`` stands in for a value that is not finite. Features of ``single`` precision are rounded.
+    Where ``cycles`` has a shift, a period and whether days are whole, a value is first its phase.
     """
 
     columns: Array
@@ -24,6 +26,7 @@ class Read:
     scale: Array
     bound: Array
     single: bool
+    cycles: Array
 
     @property
     def width(self) -> int:
@@ -31,7 +34,9 @@ class Read:
 
     def numpy(self, row: Array) -> Array:
         x = row[:, self.columns]
-        scaled = (np.where(np.isfinite(x), x, self.fill) - self.offset) / self.scale
+        values, is_cycle = np.where(np.isfinite(x), x, 0.0), self.cycles[:, 1] > 0
+        values[:, is_cycle] = phase(values[:, is_cycle], *self.cycles[is_cycle].T)
+        scaled = (np.where(np.isfinite(x), values, self.fill) - self.offset) / self.scale
         x = np.where(self.marks, np.isnan(x), np.clip(scaled, -self.bound, self.bound))
         return x.astype(np.float32).astype(float) if self.single else x
 
@@ -39,17 +44,32 @@ class Read:
         fill, offset, scale, bound = (
             code.each(v, "j") for v in (self.fill, self.offset, self.scale, self.bound)
         )
+        cycle = ""
+        if self.cycles.any():
+            shift, period, is_whole = (code.each(own, "j") for own in self.cycles.T)
+            cycle = f"""
+    if ({period} > 0 && is_finite(cell)) {{
+        v = {is_whole} > 0 ? MATH(floor)(v + {shift}) : v + {shift};
+        v = MATH(fmod)(v, {period}) / {period}, v += v < 0;
+    }}"""
         return f"""for (long j = 0; j < {self.width}; j++) {{
     const double *cell = x + {code.each(self.columns, "j")};
     const real most = {bound};
-    real v = ((is_finite(cell) ? (real)*cell : {fill}) - {offset}) / {scale};
+    real v = is_finite(cell) ? (real)*cell : {fill};{cycle}
+    v = (v - {offset}) / {scale};
     v = {"(float)" * self.single}(v > most ? most : v < -most ? -most : v);
     out[j] = {code.each(self.marks, "j")} ? is_nan(cell) : v;
 }}"""
 
     def onnx(self, row: Value) -> Any:
         x, apply = row.columns(self.columns), row.graph.apply
-        scaled = (apply("Where", x.is_finite(), x, self.fill) - self.offset) / self.scale
+        values, (shift, period, is_whole) = x, self.cycles.T
+        if self.cycles.any():
+            days, length = x + shift, np.where(period > 0, period, 1)
+            days = apply("Where", is_whole > 0, apply("Floor", days), days)
+            turns = apply("Mod", days, length, fmod=1) / length
+            values = apply("Where", period > 0, turns - apply("Floor", turns), x)
+        scaled = (apply("Where", x.is_finite(), values, self.fill) - self.offset) / self.scale
         scaled = apply("Min", apply("Max", scaled, -self.bound), self.bound)
         x = apply("Where", self.marks, apply("IsNaN", x).cast(float), scaled)
         return x.cast(np.float32).cast(float) if self.single else x

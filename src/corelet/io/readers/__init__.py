@@ -45,6 +45,17 @@ _LIBRARY_ERRORS = (
     pl.exceptions.PanicException,
 )
 _SVMLIGHT_LINE = re.compile(r"([^\s:;]+[ \t]+)?(qid:\d+[ \t]+)?(\d+:[^\s:,;]++[ \t]*)+")
+_FOREIGN = {
+    rb"\$FL[23]": "SPSS",
+    rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\0": "Stata",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB": "SAS",
+    rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]": "R",
+    rb"MATLAB \d": "MATLAB",
+    rb"\x89HDF": "HDF5",
+    rb"SQLite format 3": "SQLite",
+    rb"ARROW1|FEA1": "Feather",
+    rb"\x80[\x02-\x05][\x95c(}\]]": "Python's pickle",
+}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -57,6 +68,9 @@ def detect_format(path: Path) -> str:
     for magic, name in ((b"PAR1", "parquet"), (b"\x93NUMPY", "npy"), (b"\xd0\xcf\x11\xe0", "xlsx")):
         if head.startswith(magic):
             return name
+    for magic, name in _FOREIGN.items():
+        if re.match(magic, head, re.DOTALL):
+            raise ValueError(f"{path.name} is a file of {name}. Save it as CSV or Parquet first.")
     if len(head) > 4 and head[:2] == b"\0\0" and head[2] in matrices.IDX_TYPES and head[3]:
         return "idx"
     text = head.decode(detect_encoding(head) or "latin-1").lstrip("\ufeff")

@@ -104,7 +104,13 @@ def find_layout(rows: list[list[str]], options: ReadOptions) -> Layout:
         _is_header(first[:width], body, options) if options.header is None else options.header
     )
     n_headers = int(has_header)
-    if has_header and options.skip_rows is None and _is_second_header(rows[start + 1 :], width):
+    if has_header and options.skip_rows is None and _lists_choices(first[:width], body):
+        first, body, n_headers = _with_choices(first[:width], body[0]), body[1:], 2
+        options.notify(
+            "The table has two header rows, of questions and of their choices, which are joined. "
+            "Use `skip_rows` if that is wrong."
+        )
+    elif has_header and options.skip_rows is None and _is_second_header(rows[start + 1 :], width):
         first, body, n_headers = _better_header(first, body[0], options), body[1:], 2
         options.notify(
             f"The table has two header rows; the names are taken from {first[:3]}. "
@@ -128,6 +134,41 @@ def _is_second_header(rows: list[list[str]], width: int) -> bool:
     recurs = any(cell and cell in others for cell, *others in zip(*body, strict=True))
     n_words = int((numeric & present[0]).sum())
     return n_words >= max(2, numeric.sum() / 2) and not is_value[0].any() and not recurs
+
+
+def _is_unnamed(cell: str) -> bool:
+    return not cell.strip() or cell.startswith("Unnamed: ")
+
+
+def _lists_choices(header: list[str], body: list[list[str]]) -> bool:
+    """Whether names span several columns, and the next row has words that are partly no answers."""
+    spanned = [at for at, cell in enumerate(header) if at and _is_unnamed(cell)]
+    if len(body) < 6 or not spanned or not all(body[0][at].strip() for at in spanned):
+        return False
+    columns = [[cell.strip() for cell in column] for column in zip(*body, strict=True)]
+    if _is_value([columns[at][0] for at in spanned]).any():
+        return False
+
+    def is_foreign(first: str, *others: str) -> bool:
+        filled = [cell for cell in others if cell]
+        is_among_values = _is_value(filled).sum() > len(filled) / 2 and not _is_value([first])[0]
+        return (
+            bool(first)
+            and first not in filled
+            and (is_among_values or len({*filled}) < len(filled) / 5)
+        )
+
+    return any(is_foreign(*column) for column in columns[:_JUDGED_COLUMNS])
+
+
+def _with_choices(questions: list[str], choices: list[str]) -> list[str]:
+    """A question over several columns is joined to each one's choice."""
+    names, question = [], ""
+    for cell, following, choice in zip(questions, [*questions[1:], "end"], choices, strict=True):
+        question = question if _is_unnamed(cell) else cell
+        is_shared = _is_unnamed(cell) or _is_unnamed(following)
+        names.append(f"{question} {choice}" if is_shared else question)
+    return names
 
 
 def _better_header(first: list[str], second: list[str], options: ReadOptions) -> list[str]:
