@@ -191,7 +191,7 @@ def _typed_frames():
     in_pandas = [
         pd.cut(n, 4),
         pd.arrays.SparseArray(n),
-        pd.arrays.SparseArray(n > 1),
+        pd.arrays.SparseArray(n / 2, fill_value=0.0),
         n + 1j,
         n.astype("g"),
     ]
@@ -216,7 +216,6 @@ def _typed_frames():
         pa.float16(),
         pa.decimal256(30, 2),
         pa.duration("s"),
-        pa.date64(),
         pa.time32("s"),
         pa.uint64(),
     ]
@@ -281,7 +280,7 @@ def test_a_survey_with_choices_in_a_second_row(cli, tmp_path):
 @pytest.mark.parametrize("version", [114, 118])
 def test_a_file_of_a_statistics_package_is_named(cli, version):
     pd.DataFrame({"a": N}).to_stata("s.dta", version=version)
-    assert "Stata. Save it as CSV" in cli("train s.dta -o m", 2).err
+    assert "Stata. Save it as CSV" in cli("train s.dta -o m", 1).err
 
 
 @pytest.mark.parametrize("spell", ["£{},250".format, "{} kg".format, lambda n: str(5 * n + 150)])

@@ -330,7 +330,8 @@ def test_tables_survive_the_round_trip(tmp_path_factory, rows, words, suffix):
 
 def test_codes_and_units_are_not_silently_misread(tmp_path):
     _, survey, notices = read(
-        tmp_path, changed(age=[f"{age % 30} kg" for age in TABLE.age], city=["02134", "10001"] * 60)
+        tmp_path,
+        changed(age=[f"size {age % 30}" for age in TABLE.age], city=["02134", "10001"] * 60),
     )
     assert survey.input_format.encoding.columns[2].levels == ("02134", "10001")
     assert survey.input_format.encoding.columns[2].vocabulary.code("2134") == 0

@@ -7,13 +7,18 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 THREAD_NAME = "corelet"
+# For each user now, the list of filters that the first of them found.
+_lock, _found = threading.Lock(), list[Any]()
 
 
 class _InThread:
     """In a filter, it stands for a pattern that every message of one thread, or of ours, fits."""
+
+    # scikit-learn copies filters by their patterns. Such a copy must silence nothing.
+    pattern = "(?!)"
 
     def __init__(self) -> None:
         self._thread: int | None = threading.get_ident()
@@ -31,16 +36,18 @@ class _InThread:
 @contextmanager
 def quiet(category: type[Warning] = Warning) -> Iterator[None]:
     """Ignore these warnings in this thread, and in corelet's pool."""
-    entry, filters = ("ignore", pattern := _InThread(), category, None, 0), _filters()
-    filters.insert(0, entry)
+    entry: Any = ("ignore", pattern := _InThread(), category, None, 0)
+    with _lock:
+        _found.append(_found[0] if _found else warnings.filters)
+        (filters := cast(list[Any], warnings.filters)).insert(0, entry)
     try:
         yield
     finally:
         pattern.close()
-        for own in (filters, _filters()):
-            with suppress(ValueError):
-                own.remove(entry)
-
-
-def _filters() -> Any:
-    return warnings.filters
+        with _lock:
+            first = _found.pop()
+            if not _found:  # Learners on our threads use catch_warnings, and may have left a copy.
+                warnings.filters = first
+            for own in (filters, first):
+                with suppress(ValueError):
+                    own.remove(entry)

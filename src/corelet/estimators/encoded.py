@@ -147,11 +147,7 @@ class EncodedModel(TakesGroups, Estimator):
     @available_if(lambda self: hasattr(self.estimator, "partial_fit"))
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, and keep the encoding. ``corelet update`` also takes new categories."""
-        if not is_classifier(self) and sample_weight is None:  # Weights come third there.
-            classes, sample_weight = None, classes
-        self.estimator.partial_fit(
-            self.transform(X), y, classes=classes, sample_weight=sample_weight
-        )
+        self.estimator.partial_fit(self.transform(X), y, classes, sample_weight)
         self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
         return self
 

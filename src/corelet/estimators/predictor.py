@@ -181,17 +181,16 @@ class Classifier(ClassifierMixin, Updatable):
 class Regressor(RegressorMixin, Updatable):
     """A predictor of numbers."""
 
-    def partial_fit(
-        self, X: Any, y: Any, *weights: Any, classes: Any = None, sample_weight: Any = None
-    ) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Fit these rows together with a weighted sample of the earlier ones, ``kept_rows_``.
 
-        That sample is of real rows, and is saved with the model. As for scikit-learn's regressors,
-        ``sample_weight`` may come third. ``classes`` is ignored.
+        That sample is of real rows, and is saved with the model. A regressor has no ``classes``, so
+        a number for each row in that place is its weight, as it is for scikit-learn's regressors.
         """
-        return super().partial_fit(
-            X, y, None, weights[-1] if weights and sample_weight is None else sample_weight
-        )
+        is_misplaced = sample_weight is None and np.shape(classes) == np.shape(y)[:1]
+        if is_misplaced and not np.array_equal(classes, np.unique(y)):
+            sample_weight = classes
+        return super().partial_fit(X, y, None, sample_weight)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Lower and upper bounds that hold a new row's target with at least this chance.

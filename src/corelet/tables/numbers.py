@@ -17,7 +17,7 @@ def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
         values = (
             cells.cast(pl.Float64).to_numpy()
-            if cells.dtype.is_decimal()
+            if cells.dtype.is_decimal() or cells.dtype in (pl.Int128, pl.UInt128)
             else cells.to_numpy().astype(float)
         )
         return pl.Series(
