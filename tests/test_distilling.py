@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from oracles import blobs
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -32,6 +35,7 @@ from corelet.distil.pruning import n_bytes_of, pruned
 from corelet.distil.rounding import rounded
 from corelet.distil.student import first_student
 from corelet.lookup.steps import SOFTMAX, Form, Weights
+from corelet.model.archive import read_archive
 from corelet.model.basis import PlainBasis
 from corelet.model.compact import TAIL, knot_codes, knot_offsets
 from corelet.model_file import file_size
@@ -116,6 +120,7 @@ def test_many_levels_fit_a_small_file_that_answers_alike(small, tmp_path):
     corelet.save(small, path := tmp_path / "m")
     X, y = orders(2000, 1)
     assert path.stat().st_size <= 3000
+    assert read_archive(path, itemgetter("version")) == 3
     assert small.score(X, y) > 0.93
     for other in (corelet.load(path), pickle.loads(pickle.dumps(small))):
         np.testing.assert_array_equal(other.predict(X), small.predict(X))
@@ -140,6 +145,19 @@ def test_one_seed_gives_one_student_on_any_number_of_threads():
         CoresetClassifier(max_flash="2kB", random_state=0, n_jobs=n).fit(X, y) for n in (1, 2)
     )
     np.testing.assert_array_equal(one.decision_function(X), two.decision_function(X))
+
+
+def test_many_classes_in_a_tight_file_beat_a_linear_model():
+    X, y = load_digits(return_X_y=True)
+    X = PCA(12, random_state=0).fit_transform(X)
+    ours, linear = (
+        model.fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+        for model in (
+            CoresetClassifier("2.5kB", random_state=0),
+            make_pipeline(StandardScaler(), LogisticRegression()),
+        )
+    )
+    assert ours > linear
 
 
 def test_a_roomy_file_keeps_the_teacher():

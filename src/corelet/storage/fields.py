@@ -38,14 +38,18 @@ def file_content(model: Any, outer: InputFormat | None = None) -> bytes:
     fields["params"] = {
         k: v for k, v in fields["params"].items() if k not in _NEWER or v is not None
     }
-    kinds = {column["kind"] for column in fields.get("encoding", {}).get("columns", ())}
-    is_old = kinds <= {"number", "date", "category"} and not _NEWER & {*fields, *fields["params"]}
-    is_old &= fields["params"].get("loss") != "log_loss"
-    write_archive(
-        fields | {"version": 1 if is_old else 3 if "effort" in fields["params"] else 2},
-        file := io.BytesIO(),
-    )
+    write_archive(fields | {"version": _oldest_version(fields)}, file := io.BytesIO())
     return file.getvalue()
+
+
+def _oldest_version(fields: Fields) -> int:
+    """The first format that can hold these fields."""
+    params = fields["params"]
+    kinds = {column["kind"] for column in fields.get("encoding", {}).get("columns", ())}
+    if "effort" in params or kinds - {"number", "date", "category", "time", "gap", "text"}:
+        return 3
+    is_old = kinds <= {"number", "date", "category"} and not _NEWER & {*fields, *params}
+    return 1 if is_old and params.get("loss") != "log_loss" else 2
 
 
 def _fields(model: Any) -> Fields:
