@@ -197,6 +197,12 @@ SMOOTH = replace(
 )
 # For pixels and the like: many columns that all matter a little.
 WIDE_ROWS = replace(SMOOTH, n_knots=0, focus=0.0, noise=0.5, length=1.0)
+# Constrained numbers act through units alone, so there are more of those.
+MONOTONE = replace(GENERAL, rank=16, n_units=15, head_rate=0.1, curve_rate=0.06)
+# A small one, for the size of the errors.
+SPREAD = replace(
+    GENERAL, rank=8, n_points=16, n_knots=10, n_coarse_knots=4, length=0.5, patience=1.2
+)
 # From so many rows on, the general recipe has so many more units, knots, and rows in a batch.
 LARGER = {30_000: (32, 64, 256), 300_000: (96, 128, 256)}
 # Where the smooth recipe leads by this share of the loss, it gains from more points and steps.
@@ -218,6 +224,38 @@ LEAST_COLUMN_GAIN = 0.0002
 FITTED_GAIN_WEIGHT, DOUBTFUL_COLUMNS = 0.3, 30
 # Rows are wide, like pixels, if the gain is spread as if evenly over this many of their numbers.
 WIDE_SPREAD = 25
+
+# Amounts and intervals --------------------------------------------------------------------------
+
+# A log link is tried for a target of this skewness. It predicts within these logarithms of the mean.
+SKEWED, LOG_BOUNDS = 0.8, (-20.0, 8.0)
+# The coverage of intervals where none can be asked for: in a report, in ONNX and in integer C.
+USUAL_COVERAGE = 0.9
+# An interval's width is set in up to so many ranges of the predictions, of at least so many rows.
+INTERVAL_RANGES, INTERVAL_RANGE_ROWS = 10, 150
+# The errors' size is learned on up to so many rows, if each half of them has so many. An error
+# counts for at most so many usual ones, and a row's spread lies within these logarithms.
+SPREAD_ROWS, LEAST_SPREAD_ROWS, LARGEST_ERROR, SPREAD_BOUNDS = 8000, 100, 10, (-3.0, 2.5)
+# A column needs this share of the gain to count there, and the spread this gain in log likelihood.
+LEAST_SPREAD_GAIN = 0.005
+
+# Reasons and drift ------------------------------------------------------------------------------
+
+# The background has up to so many rows, each the mean of at least so many, from so many in all.
+BACKGROUND_ROWS, BACKGROUND_MEMBERS, BACKGROUND_SAMPLE = 24, 5, 2000
+# Of a larger background that a user gives, so many rows stand for all.
+MOST_BACKGROUND_ROWS = 100
+# Histograms are of so many rows, in up to so many bins or levels, of at least so many rows each.
+COUNTED_SAMPLE, DRIFT_BINS, DRIFT_LEVELS, DRIFT_BIN_ROWS = 10_000, 10, 15, 80
+# Those rows take at most so many bytes, and past so many columns there are no histograms.
+COUNTED_BYTES, MOST_COUNTED_COLUMNS = 20_000_000, 2000
+# By custom, a stability index above a quarter is a large shift. It is judged on at least so many
+# rows, and must be so many times what chance gives.
+DRIFTED, LEAST_DRIFT_ROWS, DRIFT_MARGIN = 0.25, 100, 3
+# Rows outside a range, or newly empty, are named from this count and this share on.
+LEAST_STRAY_ROWS, STRAY_SHARE = 20, 0.2
+# All that may take this share of ``max_size``.
+REFERENCE_SHARE = 0.2
 
 # Students ---------------------------------------------------------------------------------------
 # These were tuned on splits of the training rows of the benchmark's tables, at 2 and 4 kB.

@@ -37,6 +37,20 @@ class Search:
     settings: Settings
     # Whether to try more than the first ensemble.
     is_best: bool
+    # The standardised target of 0, if no target is less.
+    zero: float | None
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether only a form that keeps the monotone constraints will do."""
+        return self.layout.signs is not None
+
+    @property
+    def is_skewed(self) -> bool:
+        """Whether the one target is an amount or a count with a long tail."""
+        if self.zero is None or self.zero >= 0 or self.rows.y.shape[1] > 1:
+            return False
+        return bool(np.average(self.rows.y[:, 0] ** 3, weights=self.rows.weight) > policy.SKEWED)
 
     @cached_property
     def _studied(self) -> Columns:

@@ -42,7 +42,7 @@ class RidgeCells:
         ensembles = {
             entry.name: entry.machine for entry in earlier if isinstance(entry.machine, Lookup)
         }
-        if not (search.is_best and ensembles):
+        if search.is_constrained or not (search.is_best and ensembles):
             return []
         rows, held = (search.rows[part] for part in search.folds[0])
         columns = search.columns(replace(policy.GENERAL, focus=policy.RANKS_FOCUS))

@@ -2,68 +2,79 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from corelet import policy
-from corelet._types import Matrix
+from corelet._types import Array, Matrix
 from corelet.automatic.candidate import Search
 from corelet.automatic.contest import Entry
 from corelet.lookup.columns import study_columns
 from corelet.lookup.ensemble import Trainer
-from corelet.lookup.member import Lesson, Member, mean_of
-from corelet.model import Machine
-from corelet.model.basis import PlainBasis
+from corelet.lookup.member import Lesson, Member, mean_of, shortened
+from corelet.model import Linked, Machine
 from corelet.model.maps import Patches, Projection
 from corelet.model.schema import machine_bytes
 from corelet.policy import Recipe
+from corelet.problem.tasks import Amounts, Supervised
 from corelet.rows import Dataset, seeds
 from corelet.training.settings import Settings
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """A member for each fold. One that ``is_further`` must first show a gain with two members."""
+    """A member for each fold. Any but the first ``kind`` must show a gain with two members."""
 
-    is_further: bool
+    kind: Literal["first", "smooth", "logarithmic"]
 
     def enter(self, search: Search, earlier: list[Entry]) -> list[Entry]:
         front, task, settings = search.front, search.contest.task, search.settings
         # Pictures' patches need no further learning, and nor does text alone.
         if isinstance(front, Patches) or (isinstance(front, Projection) and not len(front.kept)):
             return []
-        if self.is_further and (not search.is_best or search.is_wide):
+        if not self._suits(search):
             return []
         name, recipe = self._recipe(search)
+        if self.kind == "logarithmic" and search.zero is not None:
+            task = Amounts(1, zero=search.zero)
         trainer = Trainer(search.columns(recipe), recipe, task, seeds.stream(settings.seed, name))
         lesson = Lesson.of(search.rows, trainer.columns, task, settings.validation)
         folds = list(enumerate(search.folds))
         members: list[Member] = []
-        if self.is_further:
+        if self.kind != "first":
             members = trainer.on_folds(lesson, folds[:2])
-            scores = np.vstack([member.scores for member in members])
+            scores = _held_scores(members, task)
             gain = search.gain(earlier, np.arange(len(scores)), scores)
             if gain < search.contest.least_gain:
                 return []
-            if gain > policy.SMOOTH_LEAD:
+            if gain > policy.SMOOTH_LEAD and self.kind == "smooth":
                 members, trainer = [], replace(trainer, recipe=_grown(recipe))
         members += trainer.on_folds(lesson, folds[len(members) :])
-        machine = _machine(members, search.rows.X[:100])
+        machine = _machine(members, task, search.rows.X[:100])
         n_trained = int(np.mean([len(fold.train) for _, fold in folds]))
         share = np.mean([member.best_step for member in members]) / trainer.n_steps(n_trained)
         may_grow = name == "general"
         refit = partial(
             _refit, trainer=trainer, share=share / np.sqrt(n_trained), may_grow=may_grow
         )
-        scores = np.vstack([member.scores for member in members]).astype(float)
+        scores = _held_scores(members, task)
         title = f"{len(members)} {name} lookup model" + "s" * (len(members) > 1)
+        title += " with a log link" * isinstance(task, Amounts)
         needs_refit = len(members) == 1 or not search.trains_on_all
         return [Entry(title, machine, scores, machine_bytes(machine), refit, needs_refit)]
 
+    def _suits(self, search: Search) -> bool:
+        if self.kind == "smooth":
+            return search.is_best and not (search.is_constrained or search.is_wide)
+        return self.kind == "first" or (search.is_best and search.is_skewed)
+
     def _recipe(self, search: Search) -> tuple[str, Recipe]:
-        if search.is_wide or (self.is_further and search.has_many_numbers):
+        if search.is_constrained:
+            return "monotone", policy.MONOTONE
+        if search.is_wide or (self.kind == "smooth" and search.has_many_numbers):
             return "wide", policy.WIDE_ROWS
-        if self.is_further:
+        if self.kind == "smooth":
             return "smooth", policy.SMOOTH
         return "general", _for_rows(policy.GENERAL, len(search.rows))
 
@@ -82,14 +93,19 @@ def _grown(recipe: Recipe) -> Recipe:
     return replace(recipe, n_points=n_points, length=recipe.length * policy.SMOOTH_GROWTH)
 
 
-def _machine(members: list[Member], X: Matrix) -> Machine:
-    """With numbers of 16 bits, or else of 32, if those give these rows nearly the same scores."""
-    machine = mean_of([member.model() for member in members])
-    scores = machine.scores(X, PlainBasis)
-    for short in map(machine.rounded, (np.float16, np.float32)):
-        error = np.abs(short.scores(X, PlainBasis) - scores).mean()
-        if error <= policy.ROUNDING_ERROR * scores.std():
-            return short
+def _held_scores(members: list[Member], task: Supervised) -> Array:
+    scores = np.vstack([member.scores for member in members]).astype(float)
+    return (
+        task.zero * (1 - np.exp(scores.clip(*policy.LOG_BOUNDS)))
+        if isinstance(task, Amounts)
+        else scores
+    )
+
+
+def _machine(members: list[Member], task: Supervised, X: Matrix) -> Machine:
+    machine = shortened(mean_of([member.model() for member in members]), X)
+    if isinstance(task, Amounts):
+        return Linked(machine, *policy.LOG_BOUNDS, True).rescaled(-task.zero, task.zero, "float64")
     return machine
 
 
@@ -107,5 +123,7 @@ def _refit(
         )
     share = min(share * np.sqrt(data.n_rows), 1.0)
     return _machine(
-        trainer.on_all(data, settings.validation, settings.memory, share), sample.X[:100]
+        trainer.on_all(data, settings.validation, settings.memory, share),
+        trainer.task,
+        sample.X[:100],
     )

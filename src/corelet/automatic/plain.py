@@ -42,7 +42,7 @@ class PlainMachine:
         suits = isinstance(search.front, Patches) or (
             search.is_best and search.front is None and (is_small or search.has_many_numbers)
         )
-        if not (suits and (is_small or self.suits_large)):
+        if search.is_constrained or not (suits and (is_small or self.suits_large)):
             return []
         fit = partial(_fit, C=self.C)
         return [search.cross_validate(f"plain RBF machine, C = {self.C:g}", fit)]

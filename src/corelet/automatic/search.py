@@ -12,12 +12,13 @@ from corelet.automatic.cells import RidgeCells
 from corelet.automatic.contest import Blend, Contest, Entry
 from corelet.automatic.ensembles import Ensemble
 from corelet.automatic.plain import LinearModel, PlainMachine
+from corelet.automatic.spread import Spread, learn_spread
 from corelet.maps.patches import learn_patches
 from corelet.maps.projection import learn_projection
 from corelet.model import Machine, Mapped, Sum
 from corelet.model.maps import Map, Projection
 from corelet.model.parts import count_points
-from corelet.problem.tasks import Supervised
+from corelet.problem.tasks import Regression, Supervised
 from corelet.rows import Block, Dataset, dense, seeds, split
 from corelet.tables.encoding import Layout
 from corelet.training.settings import Settings, portable
@@ -27,8 +28,9 @@ from corelet.validation.repeats import has_near_copies, in_fixed_order
 # They enter in this order, and each sees the entries before it.
 CANDIDATES: list[Candidate] = [
     LinearModel(),
-    Ensemble(is_further=False),
-    Ensemble(is_further=True),
+    Ensemble("first"),
+    Ensemble("logarithmic"),
+    Ensemble("smooth"),
     PlainMachine(C=1, suits_large=False),
     PlainMachine(C=10, suits_large=True),
     RidgeCells(),
@@ -44,6 +46,8 @@ class Request:
     layout: Layout
     image_shape: tuple[int, ...] | None
     is_best: bool
+    # The standardised target of 0, if no target is less.
+    zero: float | None = None
 
 
 @dataclass(frozen=True)
@@ -75,12 +79,15 @@ class Choice:
     blend: Blend
     history: dict[str, list[Any]]
     has_near_copies: bool
+    spread: Spread | None
+    n_folds: int
 
     @property
     def took_long(self) -> bool:
         """Whether the rows called for more than the first ensemble."""
-        is_general = [member.name.split()[1] for member in self.blend.members] == ["general"]
-        return not (is_general or isinstance(self.front.map, Projection))
+        first, *others = self.blend.members
+        is_plain = not others and first.name.split()[1] in ("general", "monotone")
+        return not (is_plain or isinstance(self.front.map, Projection))
 
     def refitted(self, data: Dataset, settings: Settings) -> Machine:
         """The same blend of these rows, with no new search."""
@@ -110,7 +117,9 @@ def _choose(rows: Block, settings: Settings, request: Request) -> Choice:
     folds = _folds(rows, settings.validation, settings.seed)
     held = Scored.join(Scored.of(rows[fold.held], np.empty(len(fold.held))) for fold in folds)
     contest = Contest(held, request.task, request.measure)
-    search = Search(rows, request.layout, front.map, folds, contest, settings, request.is_best)
+    search = Search(
+        rows, request.layout, front.map, folds, contest, settings, request.is_best, request.zero
+    )
     entries: list[Entry] = []
     for candidate in CANDIDATES:
         entries += candidate.enter(search, entries)
@@ -123,13 +132,21 @@ def _choose(rows: Block, settings: Settings, request: Request) -> Choice:
         rows.X[:, request.layout.roles == "number"], folds[0]
     )
     history = _history(entries, blend, contest.among(entries))
-    return Choice(_blended(front, blend, machines), front, blend, history, is_fooled)
+    spread = None
+    if isinstance(request.task, Regression) and request.task.n_heads == 1 and front.map is None:
+        judged = rows[np.concatenate([fold.held for fold in folds])]
+        spread = learn_spread(judged, blend.held, request.layout, settings)
+    machine = _blended(front, blend, machines)
+    return Choice(machine, front, blend, history, is_fooled, spread, len(folds))
 
 
 def _narrow(rows: Block, settings: Settings, request: Request) -> tuple[Front, Block, Request]:
     """The front, the dense rows behind it, and what is asked of their machine."""
     seed = seeds.stream(settings.seed, "front")
+    signs = np.zeros(rows.X.shape[1]) if request.layout.signs is None else request.layout.signs
     if request.image_shape is not None:
+        if signs.any():
+            raise ValueError("A monotone constraint needs a table, and these rows are pictures.")
         settings.progress("Learning patches", 0, None)
         front = Front(learn_patches(rows.X, request.image_shape, seed))
         rows = front.apply(rows)
@@ -140,10 +157,12 @@ def _narrow(rows: Block, settings: Settings, request: Request) -> tuple[Front, B
     else:
         settings.progress("Fitting a linear model", 0, None)
         projection, X = learn_projection(
-            rows, request.task, settings.validation.folds(rows, 3, seed)
+            rows, request.task, settings.validation.folds(rows, 3, seed), signs != 0
         )
         front = Front(projection, rows := rows.with_rows(X))
-    return front, rows, replace(request, layout=Layout.of_numbers(rows.X.shape[1]))
+        signs = np.pad(signs[projection.kept], (0, len(projection.bias)))
+    layout = Layout.of_numbers(rows.X.shape[1])._replace(signs=signs if signs.any() else None)
+    return front, rows, replace(request, layout=layout)
 
 
 def _folds(rows: Block, validation: Validation, seed: int) -> list[Fold]:

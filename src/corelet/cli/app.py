@@ -77,7 +77,8 @@ def train(
         workspace,
         speaker,
     ):
-        model = replace(model, auto=model.auto or bool(model.effort or model.max_flash))
+        implying = model.effort, model.max_flash, model.increasing, model.decreasing
+        model = replace(model, auto=model.auto or any(implying))
         task = fit.task_for(model)
         # Flags are checked before the file is read. Those that leave the task open suit classes.
         fit.estimator_for(model, task or "classification", fitting.seed)
@@ -167,7 +168,9 @@ def predict(
     ] = None,
     explain: Annotated[
         bool,
-        Option("--explain", help="Add each column's contribution, and the weightiest core point."),
+        Option(
+            "--explain", help="Add contributions, the three strongest reasons, and a core point."
+        ),
     ] = False,
 ) -> None:
     """Write a prediction for each row, in order."""
@@ -207,17 +210,26 @@ def update(
 @app.command()
 @with_flag_groups
 def evaluate(
-    model: ModelFile, data: Data, labels: Labels, reading: Reading, running: Running
+    model: ModelFile,
+    data: Data,
+    labels: Labels,
+    reading: Reading,
+    running: Running,
+    report: Annotated[Path | None, Option(help="Also write an HTML report.")] = None,
 ) -> None:
     """Score a model on labelled rows."""
-    from corelet.cli import session
-    from corelet.report.headlines import score_headlines
+    from corelet.cli import fit, session
     from corelet.workflows import apply
 
-    with session.start(running, reading, (), ()) as (workspace, speaker):
+    with session.start(running, reading, (model, data, labels.labels), (report,)) as (
+        workspace,
+        speaker,
+    ):
         loaded = apply.load_model(model, running.threads)
-        summary = apply.evaluate(workspace, loaded, data, labels.label, labels.labels)
-        speaker.show(summary, score_headlines(summary))
+        summary, page = apply.evaluate(
+            workspace, loaded, data, labels.label, labels.labels, bool(report)
+        )
+        fit.finish(speaker, summary, page, report)
 
 
 @app.command()

@@ -13,6 +13,7 @@ _FLAGS = {
     "class_weight": "--balanced",
     "groups": "--group",
     "max_memory": "--memory",
+    "monotonic_cst": "--increasing or --decreasing",
     "probability": "--proba",
     "scale": "--no-scale",
 }

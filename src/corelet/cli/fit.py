@@ -47,7 +47,7 @@ def estimator_for(flags: Model, task: str, seed: int) -> Any:
         raise ValueError(f"--auto does not cover --task {task}.")
     estimator, defaults = kinds[task](random_state=seed), Model()
     given = {name: value for name, value in vars(flags).items() if value != getattr(defaults, name)}
-    for name in ("auto", "task", "updatable"):
+    for name in ("auto", "task", "updatable", "increasing", "decreasing"):
         given.pop(name, None)
     if flags.loss == "odm" and not flags.auto:
         del given["loss"]
@@ -69,6 +69,11 @@ def estimator_for(flags: Model, task: str, seed: int) -> Any:
         params[name] = (
             _number_or_word(value, _NUMBER_TYPES[flag]) if flag in _NUMBER_TYPES else value
         )
+    rising, falling = flags.increasing or [], flags.decreasing or []
+    if both := set(rising) & set(falling):
+        raise ValueError(f"Column {min(both)!r} cannot be both --increasing and --decreasing.")
+    if rising or falling:
+        params["monotonic_cst"] = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
     if flags.balanced:
         params["class_weight"] = "balanced"
     validate(estimator.set_params(**params))

@@ -143,6 +143,14 @@ class Model:
     effort: Annotated[
         _Effort | None, _option(None, "'fast' fits one ensemble, and 'best' more. Implies --auto.")
     ] = None
+    increasing: Annotated[
+        list[str] | None,
+        _option(None, "The answer never falls as this column rises. Repeatable. Implies --auto."),
+    ] = None
+    decreasing: Annotated[
+        list[str] | None,
+        _option(None, "The answer never rises as this column does. Repeatable. Implies --auto."),
+    ] = None
     task: Annotated[
         _Task | None, _option(None, "Default: regression if the label is plainly a quantity.")
     ] = None

@@ -71,6 +71,7 @@ def inspect(path: Path, as_json: bool) -> None:
         "max_flash",
         "scoring",
         "effort",
+        "monotonic_cst",
     )
     settings = [f"{k} = {v}" for k, v in facts["params"].items() if k in shown and v is not None]
     lines = [

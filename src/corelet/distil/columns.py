@@ -31,6 +31,8 @@ class Reader:
     cells: Array
     kept: Array
     grid: Grid | None = None
+    # As in ``Layout.signs``.
+    sign: float = 0.0
 
     @property
     def size(self) -> int:
@@ -41,7 +43,7 @@ class Reader:
     def n_shapes(self) -> int:
         """How many curves over its table can differ by more than a constant."""
         has_gaps = self.grid is None or len(self.features) > 1
-        return len(self.kept) - 1 + has_gaps
+        return 1 if self.sign else len(self.kept) - 1 + has_gaps
 
     def positions(self) -> Array:
         """Each row's entry. Between two knots it has a fraction."""
@@ -68,7 +70,10 @@ def readers_of(
     X, n_real, roles, readers = lesson.X, lesson.n_real, layout.roles, list[Reader | None]()
     marks = {layout.columns[f]: f for f in np.flatnonzero(roles == "gap")}
     numbers = _telling(
-        X, lesson.targets, np.flatnonzero(roles == "number"), policy.STUDENT_FEATURES
+        X,
+        lesson.targets,
+        np.flatnonzero((roles == "number") & layout.may_count),
+        policy.STUDENT_FEATURES,
     )
     for feature, x in zip(numbers, dense(X[:, numbers]).T.copy(), strict=True):
         column = int(layout.columns[feature])
@@ -76,7 +81,8 @@ def readers_of(
         if column in marks:
             x[np.ravel(dense(X[:, marks[column]])) > 0] = np.nan
         own = (float(part[feature]) for part in scaling)
-        readers.append(_number(features, x, n_real, n_knots, *own))
+        reader = _number(features, x, n_real, n_knots, *own)
+        readers.append(reader and replace(reader, sign=layout.sign(feature)))
     owners = np.unique(layout.columns[roles == "category"]).tolist()
     spans = [np.flatnonzero(layout.columns == column) for column in owners]
     for span, cells in zip(spans, levels_of(X, spans).T.copy(), strict=True):

@@ -38,9 +38,12 @@ class Lesson:
         shares = np.resize(weight / weight.mean(), len(scores)).astype(np.float32)
         return cls(X, np.ascontiguousarray(targets, np.float32), shares, loss, len(weight))
 
-    def errors(self, machine: Machine, rows: Array) -> Array:
-        """By how much a machine's numbers miss the teacher's."""
-        return np.asarray(machine.scores(self.X[rows], Basis) - self.targets[rows])
+    def errors_at(self, predictions: Array, machine: Machine, rows: Array) -> Array:
+        """For each prediction, by how much a machine misses the teacher at a row of a like one."""
+        rows = rows[np.argsort(self.targets[rows, 0], kind="stable")]
+        ranks = np.argsort(np.argsort(predictions[:, 0], kind="stable"))
+        errors = machine.scores(self.X[rows], Basis) - self.targets[rows]
+        return np.asarray(errors[ranks * len(rows) // len(ranks)])
 
     def loss_of(self, machine: Machine) -> float:
         """Its mean loss, on a sample of the rows."""

@@ -180,6 +180,7 @@ def _without(student: Student, factors: Array, is_kept: Array, entries: list[Arr
     )
     parts = []
     for part, factor, own, entry in zip(student.parts, on_curves, kept, entries, strict=True):
+        factor = np.maximum(factor, 0) if part.reader.sign else factor
         curves, directions = part.curves[own][:, entry], (part.directions * factor[:, None])[own]
         if own.any() and entry.all():
             parts.append(replace(part, curves=curves, directions=directions))

@@ -42,6 +42,9 @@ def rounded(
 
     units = np.split(curve_units[:, None], np.cumsum(counts))
     curves = [_bytes(part.curves / unit) for part, unit in zip(student.parts, units, strict=False)]
+    for part, own in zip(student.parts, curves, strict=True):
+        if part.reader.sign:  # Averaging in float32 may have left a level stretch a speck uneven.
+            own[:, 1:] = np.maximum.accumulate(own[:, 1:], axis=1)
     owns = [own * unit for own, unit in zip(curves, units, strict=False)]
     parts = tuple(replace(p, curves=own) for p, own in zip(student.parts, owns, strict=True))
     student = tune(replace(student, parts=parts), ["directions", "stretches"])

@@ -80,6 +80,17 @@ def gradient(
     return loss
 
 
+@helper
+def _make_rising(values: Array) -> None:
+    """The mean of the nearest rising curves above and below."""
+    below, least, most = np.empty_like(values), values[-1], values[0]
+    for k in range(len(values) - 1, -1, -1):
+        below[k] = least = min(least, values[k])
+    for k in range(len(values)):
+        most = max(most, values[k])
+        values[k] = (most + below[k]) / f32(2)
+
+
 @compiled
 def descend(
     form: Form,
@@ -91,12 +102,13 @@ def descend(
     positions: Array,
     targets: Array,
     weight: Array,
+    rising: Array,
     order: Array,
     noise: Array,
     batch_size: int,
     n_steps: int,
 ) -> None:
-    """Take all the steps of a schedule."""
+    """Take all the steps of a schedule. Each span of values in ``rising`` is kept so."""
     which = np.full(batch_size, order[0])
     for step in range(1, n_steps + 1):
         draw(order, state.counters, which)
@@ -105,4 +117,6 @@ def descend(
         )
         gradient(form, curves, weights, positions, targets, weight, which, drawn, slopes)
         move_weights(state, flat_slopes, step, n_steps)
+        for span in rising:
+            _make_rising(weights.stretches[0, span[0] : span[1]])
         average(state, step, n_steps)

@@ -67,6 +67,11 @@ class Student:
         """That of each curve's column."""
         return np.repeat([p.relevance for p in self.parts], [len(p.curves) for p in self.parts])
 
+    @property
+    def signs(self) -> Array:
+        """Each curve's constraint."""
+        return np.repeat([p.reader.sign for p in self.parts], [len(p.curves) for p in self.parts])
+
     def curves(self) -> tuple[steps.Curves, Array]:
         """The curves as the compiled loops take them, and their values."""
         counts = [len(part.curves) for part in self.parts]
@@ -115,22 +120,34 @@ class Student:
         for name in frozen:
             getattr(views(rates), name)[:] = 0
         none, counters = np.empty(0, np.float32), np.array([0, 0, rng.integers(2**62)])
+        # A constrained number is a rising curve that adds to the score alone, with its sign.
+        held, bounds = np.flatnonzero(signs := self.signs), np.empty((2, 0), np.float32)
+        if len(held):
+            bounds = np.outer([-np.inf, np.inf], flat * 0 + 1).astype(np.float32)
+            lanes = np.outer(signs[held], np.arange(self.n_lanes) >= self.rank)
+            for side, bound in zip((-1, 1), map(views, bounds), strict=True):
+                bound.directions[held] = np.where(side * lanes > 0, side * np.inf, 0)
+        rising = np.column_stack([curves.starts + 1, np.r_[curves.starts, len(values) - 1][1:]])[
+            held
+        ]
+        paced = rates * np.float32(pace)
         state = Descent(
-            flat,
-            flat.copy(),
-            rates * np.float32(pace),
-            still,
-            mean,
-            power,
-            none,
-            none,
-            none,
-            counters,
+            flat, flat.copy(), paced, still, bounds, mean, power, none, none, none, counters
         )
         form = Form(none, none, none, none, self.rank, n_linear, compact.TAIL, lesson.loss)
         n_rows = len(lesson.weight)
         taught = self.positions(slice(None), n_rows), lesson.targets, lesson.weight
-        fixed = form, curves, views(flat), views(slopes), slopes, state, *taught, np.arange(n_rows)
+        fixed = (
+            form,
+            curves,
+            views(flat),
+            views(slopes),
+            slopes,
+            state,
+            *taught,
+            rising,
+            np.arange(n_rows),
+        )
         noise = rng.standard_normal((2039 * (self.noise > 0), len(curves.tables)), np.float32)
         noise *= self.noise / self.relevance / np.sqrt(max(len(self.parts), 1))
         steps.descend(*fixed, noise, policy.STUDENT_BATCH, n_steps)
@@ -175,6 +192,7 @@ def first_student(
     directions = np.split(np.pad(draws, ((0, 0), (0, n_linear))), np.cumsum(n_curves))
     for reader, own, scale in zip(readers, directions, relevance, strict=False):
         own = own * scale * np.where(np.arange(len(own)), policy.STUDENT_FURTHER, 1)[:, None]
+        own *= not reader.sign
         part = Part.located(reader, np.empty(0), own, float(scale))
         parts.append(replace(part, curves=_first_curves(part, lesson, rng)))
     usual = np.average(lesson.targets, axis=0, weights=lesson.weight).astype(float)

@@ -17,7 +17,7 @@ from corelet.model import Compact, flash
 from corelet.policy import Plan
 from corelet.rows import seeds
 from corelet.rows.threads import interleave
-from corelet.tables.encoding import Encoding
+from corelet.tables.encoding import Layout, Scaling
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,21 @@ class Budget:
         return int(np.clip(fitting, 4, policy.STUDENT_POINTS))
 
 
-def teach(lesson: Lesson, encoding: Encoding, budget: Budget, effort: float, seed: int) -> Compact:
+def teach(
+    lesson: Lesson, layout: Layout, scaling: Scaling, budget: Budget, effort: float, seed: int
+) -> Compact:
     """The student that follows the teacher best, of those that fit; else the smallest."""
     n_knots = int(
         np.clip(np.sqrt(budget.n_bytes) * policy.KNOTS_PER_ROOT, 8, policy.GENERAL.n_knots)
     )
-    readers = readers_of(lesson, encoding.layout, encoding.scaling, n_knots, not budget.is_for_chip)
+    readers = readers_of(lesson, layout, scaling, n_knots, not budget.is_for_chip)
     gains = gains_of(readers, lesson, np.random.default_rng(seeds.stream(seed, "gains")))
     plans: tuple[Plan, ...] = policy.STUDENTS
     if (spreads := _spreads_if_wide(readers, gains)) is not None:
         plans, gains, effort = policy.WIDE_STUDENTS, spreads, 1
         readers = [reader.straightened() for reader in readers]
+    if layout.signs is not None:
+        plans = tuple(replace(plan, is_additive=True) for plan in plans)
     n_steps = effort * policy.STUDENT_LENGTH * np.sqrt(lesson.n_real)
     results: dict[int, tuple[float, float, int, Compact]] = {}
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from corelet import policy
 from corelet._compat import public, with_score
 from corelet._types import Array, Matrix, Progress, warn
 from corelet.automatic.search import Choice, Request, choose
+from corelet.automatic.spread import Spread, with_intervals
 from corelet.automatic.teaching import lesson_from
 from corelet.estimators.base import (
     COMMON_CONSTRAINTS,
@@ -23,22 +25,25 @@ from corelet.estimators.base import (
     draw_seed,
     fitting,
 )
-from corelet.estimators.limits import Limits, fitted_state, learn_within
+from corelet.estimators.limits import Limits, State, fitted_state, learn_within
 from corelet.estimators.predictor import Classifier, Regressor, Updatable
 from corelet.inputs import arrays, raw
+from corelet.inputs.constraints import feature_signs
 from corelet.inputs.folds import validation_for, with_splits
 from corelet.inputs.format import InputFormat, labels_of
+from corelet.inspection.drift import drift_notices, drift_of
 from corelet.inspection.explaining import typical_row
+from corelet.inspection.reference import reference_of, with_background
 from corelet.kernels import Kernel
 from corelet.kernels.device import check_device_name, find_device
 from corelet.model import Cells, Classes, Compact, Machine, Model, Pairs, Quantities
-from corelet.model.parts import leaves
+from corelet.model.parts import leaves, non_negative
 from corelet.problem import Problem, losses
 from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Classification, Regression, Supervised
 from corelet.rows import Dataset, seeds
 from corelet.rows.memory import memory_budget
-from corelet.tables.encoding import MatrixEncoding, TableEncoding
+from corelet.tables.encoding import Layout, MatrixEncoding, TableEncoding
 from corelet.training.scoring import class_measure, number_measure, with_threshold
 from corelet.training.settings import Settings
 from corelet.training.updating import KeptRows, count_categories, with_new_levels
@@ -54,11 +59,15 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "effort": [StrOptions({"best", "fast"})],
     "cv": [StrOptions({"time"}), *CV],
     "max_flash": [COUNT, str, None],
+    "monotonic_cst": ["array-like", dict, None],
 }
 
 
 class Automatic(Updatable):
     """Encodes a table if it is given one, and lets held-out rows choose the machine."""
+
+    # The standardised target of 0, if the targets are numbers and none is less.
+    _zero: float | None = None
 
     @abstractmethod
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
@@ -69,7 +78,7 @@ class Automatic(Updatable):
         """Other rows, in the units and with the class weights of the last fit."""
 
     @abstractmethod
-    def _model(self, machine: Machine, held: Scored) -> Model:
+    def _model(self, machine: Machine, held: Scored, spread: Spread | None) -> Model:
         """The model of a machine that the solvers made, given its out-of-fold scores."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -95,13 +104,13 @@ class Automatic(Updatable):
             settings = self._settings(request.task, validation, progress)
             choice = choose(data, settings, request)
             self.history_ = with_score({k: np.array(v) for k, v in choice.history.items()})
-            self._take(choice, data, settings, source)
+            self._take(choice, data, settings, source, request.layout)
             if choice.has_near_copies:
                 warn(NEAR_COPIES)
             if settings.device and not any("plain" in m.name for m in choice.blend.members):
                 warn("`device` serves only plain kernel machines, so this model did not use it.")
             _warn_of_a_guess(choice.blend.held, request.task)
-        return partial(self._refit, choice, settings, source)
+        return partial(self._refit, choice, settings, source, request.layout)
 
     def _encode(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Request, InputFormat]:
         """The encoded rows, what is asked of their model, and the format that they came in."""
@@ -114,9 +123,11 @@ class Automatic(Updatable):
             raw.describe_input(self)
         source = expected or data.source_format or InputFormat.unchanged(self)
         shape = raw.picture_shape(self.image_shape, source)
+        signs = feature_signs(self.monotonic_cst, source, task.n_heads)
+        layout = source.encoding.layout._replace(signs=signs)
         return (
             data,
-            Request(task, measure, source.encoding.layout, shape, self.effort == "best"),
+            Request(task, measure, layout, shape, self.effort == "best", self._zero),
             source,
         )
 
@@ -134,35 +145,72 @@ class Automatic(Updatable):
             validation=validation,
         )
 
-    def _take(self, choice: Choice, data: Dataset, settings: Settings, source: InputFormat) -> None:
+    def _take(
+        self, choice: Choice, data: Dataset, settings: Settings, source: InputFormat, layout: Layout
+    ) -> None:
         """Keep the chosen machine, or if that passes a limit, a student of it."""
-        held, layout, task = choice.blend.held, source.encoding.layout, settings.problem.task
-        probe = data.rows.sample(np.full(len(data.strata), 400 / data.n_rows), seeds.PROBE)
-        X, limits = probe.collect().X, Limits.of(self)
-        self.__dict__.update(fitted_state(self._model(choice.machine, held), layout, X))
+        held, limits, encoding = choice.blend.held, Limits.of(self), source.encoding
+        validation = settings.validation.described(choice.n_folds)
+        seed = self.random_state if isinstance(self.random_state, Integral) else "not fixed"
+        counts, X = reference_of(data, encoding, {"Validation": validation, "Seed": str(seed)})
+        reference = with_background(counts, X, encoding)
+        model = self._model(choice.machine, held, choice.spread)
+        self.__dict__.update(fitted_state(model, reference, layout, X))
         if limits.excess(self, source) <= 0:
             return
-        lesson = lesson_from(choice.machine, data, settings, layout)
+        lesson, kept = (
+            lesson_from(choice.machine, data, settings, layout),
+            limits.affordable(reference),
+        )
         rng = np.random.default_rng(seeds.stream(settings.seed, "errors"))
-        first = lesson.n_real * (len(lesson.weight) > lesson.n_real)
-        rows = rng.integers(first, len(lesson.weight), min(len(held), policy.INTERVAL_ROWS))
+        rows = rng.integers(
+            lesson.n_real * (len(lesson.weight) > lesson.n_real),
+            len(lesson.weight),
+            min(len(held), policy.INTERVAL_ROWS),
+        )
 
-        def state(student: Compact) -> dict[str, Any]:
+        def state(student: Compact) -> State:
             # On new rows it errs as its teacher does, and by what it has not learned besides.
-            errors = lesson.errors(student, rows) if isinstance(task, Regression) else 0.0
-            own = replace(held, scores=held.scores + np.resize(errors, held.scores.shape))
-            return fitted_state(self._model(student, own), layout, X)
+            own = held
+            if isinstance(settings.problem.task, Regression):
+                own = replace(
+                    held, scores=held.scores + lesson.errors_at(held.scores, student, rows)
+                )
+            return fitted_state(self._model(student, own, None), kept, layout, X)
 
         effort = policy.STUDENT_EFFORT if choice.took_long else 1
-        learn_within(self, limits, lesson, source, state, effort, settings.seed)
+        learn_within(self, limits, lesson, source, layout, state, effort, settings.seed)
 
-    def _refit(self, choice: Choice, settings: Settings, source: InputFormat, X: Dataset) -> None:
+    def _refit(
+        self, choice: Choice, settings: Settings, source: InputFormat, layout: Layout, X: Dataset
+    ) -> None:
         with fitting(self):
             data = self._as_prepared(X)
-            self.n_rows_ = data.n_rows
-            self._take(
-                replace(choice, machine=choice.refitted(data, settings)), data, settings, source
-            )
+            self.n_rows_, machine = data.n_rows, choice.refitted(data, settings)
+            self._take(replace(choice, machine=machine), data, settings, source, layout)
+
+    def drift(self, X: Any) -> dict[str, float]:
+        """Each column's population stability index against training, less what chance would give.
+
+        By custom, under 0.1 is no change, and over 0.25 a large one. Text has none.
+        """
+        return drift_of(
+            self._fitted(), self.expected_format(), self._with_gaps(X, self._features(X))
+        ).indices()
+
+    def _with_gaps(self, X: Any, features: Matrix) -> Matrix:
+        """An array's features with its gaps left as they were, since no mark tells of those."""
+        is_array = "input_format_" not in vars(self) and isinstance(X, np.ndarray)
+        return X if is_array and X.dtype.kind == "f" else features
+
+    def _watched(self, X: Any) -> Matrix:
+        features, model = self._features(X), self.model_
+        if features.shape[0] >= policy.LEAST_STRAY_ROWS and model.reference is not None:
+            for notice in drift_notices(
+                model, self.expected_format(), self._with_gaps(X, features)
+            ):
+                warn(notice)
+        return features
 
     def expected_format(self) -> InputFormat:
         expected = super().expected_format()
@@ -255,6 +303,9 @@ class CoresetClassifier(Classifier, Automatic):
     max_flash : int or str, default=None
         The most that the C export may take on a Cortex-M0, code included, such as "4kB". That C
         then computes with integers alone.
+    monotonic_cst : dict or list, default=None
+        By column, 1 if the answer may never fall as it rises, and -1 if it may never rise. With two
+        classes, the answer is the second one's probability. It holds for every input.
 
     Attributes
     ----------
@@ -304,6 +355,7 @@ class CoresetClassifier(Classifier, Automatic):
         cv: Any = None,
         effort: str = "best",
         max_flash: int | str | None = None,
+        monotonic_cst: Any = None,
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -318,6 +370,7 @@ class CoresetClassifier(Classifier, Automatic):
         self.cv = cv
         self.effort = effort
         self.max_flash = max_flash
+        self.monotonic_cst = monotonic_cst
 
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
         data = arrays.training_data(self, X, y, weight)
@@ -331,7 +384,7 @@ class CoresetClassifier(Classifier, Automatic):
     def _as_prepared(self, data: Dataset) -> Dataset:
         return arrays.with_class_weight(data, self.class_weight)
 
-    def _model(self, machine: Machine, held: Scored) -> Model:
+    def _model(self, machine: Machine, held: Scored, spread: Spread | None) -> Model:
         held = replace(held, weight=held.weight * self._unweighting[held.y])
         return Model(machine, with_threshold(Classes(self.classes_, 1.0), self.threshold, held))
 
@@ -341,8 +394,9 @@ class CoresetRegressor(Regressor, Automatic):
     """A regressor of raw tables, text and pictures, with nothing to tune.
 
     Its parameters and attributes are those of :class:`CoresetClassifier`, with squared error in
-    place of log loss and R² in place of accuracy. ``predict_interval`` uses the errors of the rows
-    that chose the model, so it covers as stated only approximately.
+    place of log loss and R² in place of accuracy. Where no target is under zero, no prediction
+    is. ``predict_interval`` follows each row's spread. It is calibrated on the rows that chose the
+    model, so it covers as stated only approximately.
 
     Examples
     --------
@@ -369,6 +423,7 @@ class CoresetRegressor(Regressor, Automatic):
         cv: Any = None,
         effort: str = "best",
         max_flash: int | str | None = None,
+        monotonic_cst: Any = None,
     ) -> None:
         self.max_size = max_size
         self.scoring = scoring
@@ -381,19 +436,26 @@ class CoresetRegressor(Regressor, Automatic):
         self.cv = cv
         self.effort = effort
         self.max_flash = max_flash
+        self.monotonic_cst = monotonic_cst
 
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
         data = arrays.numeric_data(self, X, y, weight)
+        self._is_non_negative = arrays.least_target(data) >= 0
         data, self._scale, self._offset = arrays.standardised_targets(data)
+        self._zero = -float(self._offset[0]) / self._scale if self._is_non_negative else None
         self._is_flat = len(self._offset) == 1 if y is None else arrays.n_axes(y) == 1
         measure = self.scoring and number_measure(self.scoring, self._scale, self._offset)
         return data, Regression(len(self._offset)), measure
 
     def _as_prepared(self, data: Dataset) -> Dataset:
+        self._is_non_negative &= arrays.least_target(data) >= 0
         return arrays.with_scaled_targets(data, self._scale, self._offset)
 
-    def _model(self, machine: Machine, held: Scored) -> Model:
-        output = Quantities(self._is_flat).calibrated(
-            self._scale * (held.scores - held.y), held.weight
-        )
-        return Model(machine.rescaled(self._scale, self._offset, "float64"), output)
+    def _model(self, machine: Machine, held: Scored, spread: Spread | None) -> Model:
+        scores, y = (self._scale * own + self._offset for own in (held.scores, held.y))
+        machine = machine.rescaled(self._scale, self._offset, "float64")
+        if self._is_non_negative:
+            machine, scores = non_negative(machine), np.maximum(scores, 0)
+        output = Quantities(self._is_flat, is_non_negative=self._is_non_negative)
+        output = with_intervals(output, replace(held, scores=scores, y=y), spread)
+        return Model(machine, output, spread.machine if spread else None)

@@ -15,7 +15,9 @@ from corelet._compat import public
 from corelet._types import Array, Matrix, warn
 from corelet.estimators.base import Estimator, TakesGroups
 from corelet.inputs.format import InputFormat, format_fields, labels_of, read_format
-from corelet.inspection.explaining import Explanation, by_input_column, explain_features
+from corelet.inspection.drift import drift_notices, drift_of
+from corelet.inspection.explaining import Explanation, cells_of, explain_features
+from corelet.inspection.importances import by_input_column
 from corelet.kernels.batches import score_rows
 from corelet.model import Compact
 from corelet.model.flash import Footprint, footprint
@@ -116,7 +118,13 @@ class EncodedModel(TakesGroups, Estimator):
             raise _AbsentError(f"This model has no {name}.{remedy}")
 
         def method(X: Any, *arguments: Any, **settings: Any) -> Any:
-            return getattr(self.estimator, name)(self.transform(X), *arguments, **settings)
+            features, bare = self.transform(X), self.estimator
+            if self.model_.reference is not None:  # Only this knows the columns' names.
+                for notice in drift_notices(self.model_, self.input_format, features):
+                    warn(notice)
+                bare = object.__new__(type(bare))
+                vars(bare).update(vars(self.estimator), model_=replace(self.model_, reference=None))
+            return getattr(bare, name)(features, *arguments, **settings)
 
         method.__name__ = name  # scikit-learn's scorers go by it.
         return method
@@ -129,9 +137,15 @@ class EncodedModel(TakesGroups, Estimator):
         """Each head's score, for rows that are already encoded."""
         return score_rows(self.model_, features, self.estimator.n_jobs)
 
-    def explain(self, X: Any) -> Explanation:
+    def drift(self, X: Any) -> dict[str, float]:
+        """Each column's population stability index against training, less what chance gives."""
+        return drift_of(self.model_, self.input_format, self.transform(X)).indices()
+
+    def explain(self, X: Any, background: Any = None) -> Explanation:
         """Each row's score as contributions of its columns, and the core points that weigh most."""
-        return explain_features(self.model_, self.input_format, self.transform(X))
+        others = None if background is None else self.transform(background)
+        cells = cells_of(X, self.input_format)
+        return explain_features(self.model_, self.input_format, self.transform(X), cells, others)
 
     @property
     def feature_importances_(self) -> Array:

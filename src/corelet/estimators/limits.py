@@ -1,19 +1,23 @@
 """Hold an automatic model to ``max_size`` and ``max_flash``."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from corelet import policy
 from corelet._types import Matrix, warn
 from corelet.distil.lesson import Lesson
 from corelet.distil.teaching import Budget, teach
 from corelet.inputs.format import InputFormat
-from corelet.inspection.explaining import importances
+from corelet.inspection.importances import importances
+from corelet.inspection.reference import referring
 from corelet.lookup.steps import SQUARED
 from corelet.model import Compact, Model
 from corelet.model.flash import footprint
+from corelet.model.reference import Reference
+from corelet.model.schema import reference_bytes
 from corelet.rows.memory import format_size, parse_size
 from corelet.storage.fields import file_content
 from corelet.tables.encoding import Layout
@@ -36,6 +40,19 @@ class Limits:
         given = {name: getattr(estimator, name) for name in ("max_size", "max_flash")}
         return cls(*(np.inf if v is None else parse_size(v, f"`{k}`") for k, v in given.items()))
 
+    def affordable(self, reference: Reference) -> Reference | None:
+        """All that a student's file has room for."""
+        share = policy.REFERENCE_SHARE * self.size
+        if reference_bytes(reference) <= share:
+            return reference
+        counts = replace(reference, background=None)
+        has_counts = reference_bytes(counts) <= share
+        lost = "" if has_counts else " It has no counts for drift either."
+        warn(
+            f"`max_size` leaves no room for a background, so explanations compare with one typical row.{lost}"
+        )
+        return counts if has_counts else None
+
     def excess(self, estimator: Any, source: InputFormat) -> float:
         """By how many bytes a machine of floats passes them. No chip's flash can hold one."""
         if self.flash < np.inf:
@@ -50,10 +67,13 @@ def _file_size(estimator: Any, state: State, source: InputFormat) -> int:
     return len(file_content(twin, source if is_outer else None))
 
 
-def fitted_state(model: Model, layout: Layout, X: Matrix) -> State:
-    """The model, with its columns' importances on these rows."""
+def fitted_state(model: Model, reference: Reference | None, layout: Layout, X: Matrix) -> State:
+    """The model with its reference, and its columns' importances, on these rows."""
     shares = importances(model, layout.columns, X)
-    return {"model_": model, "importances_": shares.astype(np.float16).astype(float)}
+    return {
+        "model_": referring(model, reference, X),
+        "importances_": shares.astype(np.float16).astype(float),
+    }
 
 
 def learn_within(
@@ -61,6 +81,7 @@ def learn_within(
     limits: Limits,
     lesson: Lesson,
     source: InputFormat,
+    layout: Layout,
     state: Callable[[Compact], State],
     effort: float,
     seed: int,
@@ -82,7 +103,7 @@ def learn_within(
     budget = Budget(
         min(limits.size, limits.flash), lambda s: max(excesses(s).values()), is_for_chip
     )
-    student = teach(lesson, encoding, budget, effort, seed)
+    student = teach(lesson, layout, encoding.scaling, budget, effort, seed)
     for name, excess in excesses(student).items():
         if excess > 0:
             limit = getattr(limits, name)

@@ -19,11 +19,11 @@ from corelet.inputs import arrays
 from corelet.inputs.format import InputFormat, format_fields, labels_of, read_format
 from corelet.inspection.explaining import (
     Explanation,
-    by_input_column,
+    cells_of,
     explain_features,
-    importances,
 )
-from corelet.kernels.batches import score_rows
+from corelet.inspection.importances import by_input_column, importances
+from corelet.kernels.batches import interval_rows, score_rows
 from corelet.model import Model, Quantities
 from corelet.model.schema import model_fields, read_model
 from corelet.rows import Dataset
@@ -60,11 +60,15 @@ class Predictor(TakesGroups, Estimator):
         """Rows to predict, checked, as the model takes them."""
         return arrays.query_matrix(self, X)
 
+    def _watched(self, X: Any) -> Matrix:
+        """Likewise, with a warning of any column that has drifted."""
+        return self._features(X)
+
     def _respond(self, X: Any, finish: Callable[[Array], Array]) -> Any:
         """Score the rows, and turn the scores into an answer. On Dask that is lazy."""
         model = self._fitted()
         if not arrays.is_dask(X):
-            return finish(score_rows(model, self._features(X), self.n_jobs))
+            return finish(score_rows(model, self._watched(X), self.n_jobs))
         from corelet.rows import cluster
 
         for_no_rows = finish(np.zeros((0, model.machine.n_heads)))
@@ -78,9 +82,15 @@ class Predictor(TakesGroups, Estimator):
         """The form in which it takes rows. For corelet's own use."""
         return vars(self).get("input_format_") or InputFormat.unchanged(self)
 
-    def explain(self, X: Any) -> Explanation:
-        """Each row's score as contributions of its columns, and the core points that weigh most."""
-        return explain_features(self._fitted(), self.expected_format(), self._features(X))
+    def explain(self, X: Any, background: Any = None) -> Explanation:
+        """Each row's score as contributions of its columns, and the core points that weigh most.
+
+        Rows are compared with those of ``background``. By default an automatic model takes its
+        summary of the training rows, and any other one typical row.
+        """
+        model, expected = self._fitted(), self.expected_format()
+        others = None if background is None else self._features(background)
+        return explain_features(model, expected, self._features(X), cells_of(X, expected), others)
 
     @property
     def feature_importances_(self) -> Array:
@@ -195,13 +205,23 @@ class Regressor(RegressorMixin, Updatable):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Lower and upper bounds that hold a new row's target with at least this chance.
 
-        They are split conformal: the chance is over all rows, and every row's is equally wide.
+        They are conformal, so that chance is over all rows. ``CoresetSVR``'s are equally wide.
         """
-        output = self._fitted().output
-        assert isinstance(output, Quantities)
-        width = output.half_width(coverage)
-        middle = self.predict(X)
-        return middle - width, middle + width
+        model = self._fitted()
+        if not arrays.is_dask(X):
+            return interval_rows(model, self._watched(X), coverage, self.n_jobs)
+        from corelet.rows import cluster
+
+        empty = np.stack(
+            interval_rows(
+                model, np.zeros((1, self.expected_format().encoding.n_features)), coverage, 1
+            ),
+            -1,
+        )[:0]
+        both = cluster.map_rows(
+            lambda rows: np.stack(self.predict_interval(rows, coverage), -1), X, empty
+        )
+        return both[..., 0], both[..., 1]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""

@@ -17,8 +17,11 @@ from corelet.estimators.base import draw_seed, fitting
 from corelet.estimators.limits import Limits, State, fitted_state, learn_within
 from corelet.inputs import arrays, raw
 from corelet.inputs.format import InputFormat, labels_of
+from corelet.inspection.reference import reference_of, with_background
 from corelet.model import Classes, Compact, Model, Quantities
+from corelet.model.parts import non_negative
 from corelet.problem.tasks import Classification, Regression, Supervised
+from corelet.rows import Dataset, from_arrays
 from corelet.rows.memory import memory_budget
 from corelet.tables.encoding import Layout
 
@@ -79,26 +82,41 @@ def shrink(
         held = _safe_indexing(X, order[:n_held])
         answers = np.asarray(model.predict(held))  # An unfitted model fails here, in its own words.
         source = _describe(small, model, X)
-        first = _features(small, _safe_indexing(X, order[:400]))
-        most = most_rows(first, source.encoding.layout, memory_budget(None))
+        encoding, first = source.encoding, _features(small, _safe_indexing(X, order[:400]))
+        most = most_rows(first, encoding.layout, memory_budget(None))
         real = _safe_indexing(X, order[n_held:][: min(policy.AUTO_ROWS, most)])
         small.n_rows_, small.history_ = real.shape[0], {}
         rows = _mixed(real, n_lesson_rows(small.n_rows_, most), rng)
         scores, task, scale, offset = _scores(model, rows, has_classes)
         lesson = Lesson.of(_features(small, rows), scores, np.ones(small.n_rows_), task)
 
+        taught = lesson.X[: lesson.n_real]
+        data = Dataset.scan(
+            from_arrays(taught, np.zeros(lesson.n_real, int), np.ones(lesson.n_real)),
+            np.zeros(1, int),
+        )
+        facts = {"Method": f"shrunk from a {type(model).__name__}", "Seed": str(random_state)}
+        counts, sample = reference_of(data, encoding, facts)
+        reference = limits.affordable(with_background(counts, sample, encoding))
+        is_non_negative = not has_classes and (scale * scores + offset).min() > -1e-9 * scale
+
         def state(student: Compact) -> State:
             output: Classes | Quantities = Quantities(answers.ndim == 1)
             if has_classes:
                 output = Classes(small.classes_, 1.0, getattr(model, "threshold_", None))
-            own = Model(student.rescaled(scale, offset, "float64"), output)
+            machine = student.rescaled(scale, offset, "float64")
+            own = Model(non_negative(machine) if is_non_negative else machine, output)
             found = output.answers(own.scores(_features(small, held)))
             fidelity = (
                 np.mean(found == answers.ravel()) if has_classes else r2_score(answers, found)
             )
-            return fitted_state(own, source.encoding.layout, first) | {"fidelity_": float(fidelity)}
+            return fitted_state(own, reference, encoding.layout, sample) | {
+                "fidelity_": float(fidelity)
+            }
 
-        learn_within(small, limits, lesson, source, state, policy.STUDENT_EFFORT, seed)
+        learn_within(
+            small, limits, lesson, source, encoding.layout, state, policy.STUDENT_EFFORT, seed
+        )
     return small
 
 

@@ -12,7 +12,7 @@ from corelet._types import Notify
 from corelet.exports.c_code import Code, definition
 from corelet.exports.lowering import Program
 from corelet.exports.spelling import known_keys, replacements
-from corelet.model import Classes, Novelty
+from corelet.model import Classes, Novelty, Quantities
 
 _ROW = """/* A row holds a double for each column. Give a gap as NAN, a date as days since 1970, a
    time as seconds, and a category as the number that @_level gives for it. */"""
@@ -87,7 +87,7 @@ def c_strings(texts: list[str]) -> str:
     return f"{{{', '.join(literals)}}}"
 
 
-def _scorer(program: Program, code: Code) -> str:
+def _scorer(program: Program, code: Code, title: str) -> str:
     """A function that fills in a row's scores, or gives 0 if the model refuses the row."""
     lines = []
     if len(program.required):
@@ -101,7 +101,7 @@ def _scorer(program: Program, code: Code) -> str:
         arguments = ", ".join(f"v{step}" for step in (*inputs, at))
         lines.append(f"real v{at}[{operation.width}] = {{0}};\n{name}({arguments});")
     lines.append(f"memcpy(scores, v{at}, sizeof v{at});\nreturn 1;")
-    return definition("static int score(const double *v0, real *scores)", "\n".join(lines))
+    return definition(f"static int {title}(const double *v0, real *scores)", "\n".join(lines))
 
 
 def _scored(refusal: str, body: str) -> str:
@@ -145,6 +145,32 @@ def _answers(program: Program) -> list[Function]:
     return functions
 
 
+def _interval_function(program: Program, output: Quantities, code: Code) -> Function:
+    assert output.coverages is not None and output.widths is not None
+    lines = [
+        "int at = 0;",
+        f"while (at < {len(output.widths)} && AT({code.table(output.coverages + 1e-6)}, at) < (real)coverage) at++;",
+        f"if (at == {len(output.widths)}) return 0;",
+        f"real factor = {int(program.factor is None)}, own = 1;",
+    ]
+    if program.factor is not None:
+        lines.append(
+            f"{code.function('const real *x, real *out', program.factor.c(code))}(scores, &factor);"
+        )
+    lines += ["spread(row, &own);"] if program.spread else []
+    floor = " < 0 ? 0 : scores[h] - width" * output.is_non_negative
+    lines.append(f"""for (int h = 0; h < @_N_SCORES; h++) {{
+    const real width = factor * own * AT({code.table(output.widths)}, at * @_N_SCORES + h);
+    low[h] = scores[h] - width{floor}, high[h] = scores[h] + width;
+}}
+return 1;""")
+    return (
+        "Writes each target's bounds for a coverage such as 0.9. It gives 0 if it cannot.",
+        "int @_interval(const double *row, double coverage, double *low, double *high)",
+        _scored("return 0;", "\n".join(lines)),
+    )
+
+
 def _level_function(program: Program, code: Code) -> Function:
     keys, body = (
         [known_keys(column.levels) if column.levels else {} for column in program.inputs],
@@ -174,10 +200,11 @@ def _level_function(program: Program, code: Code) -> Function:
 def export_c(program: Program, path: Path, notify: Notify) -> None:
     """Write the file and its header. Its public names start with the file's own."""
     code, functions, lists = Code(), _answers(program), {}
-    scorer, sizes = (
-        _scorer(program, code),
-        {"COLUMNS": len(program.inputs), "SCORES": program.width()},
-    )
+    scorers = [_scorer(program, code, "score")]
+    sizes = {"COLUMNS": len(program.inputs), "SCORES": program.width()}
+    if isinstance(program.output, Quantities) and program.output.widths is not None:
+        functions.append(_interval_function(program, program.output, code))
+        scorers += [_scorer(program.spread, code, "spread")] if program.spread else []
     if program.order:
         lists["columns"] = [column.name for column in program.inputs]
         functions.append(_level_function(program, code))
@@ -194,7 +221,7 @@ def export_c(program: Program, path: Path, notify: Notify) -> None:
     source = [
         *([_FAR] if program.far else []),
         *code.sections(needs_double=bool(program.far) or program.has_far_output),
-        scorer,
+        *scorers,
         *(f"const char *const @_{what}[] = {c_strings(texts)};" for what, texts in lists.items()),
         *(definition(signature, body) for _, signature, body in functions),
     ]

@@ -11,7 +11,7 @@ import numpy as np
 from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
 from corelet.exports.c import write_c
-from corelet.exports.chip_header import ONE, Row, interface, names_of, row_of
+from corelet.exports.chip_header import ONE, Row, interface, interval_of, names_of, row_of
 from corelet.model import Classes, Compact
 from corelet.model.compact import TAIL, knot_offsets
 from corelet.model.flash import Footprint
@@ -90,11 +90,12 @@ def export_chip(model: EncodedModel, cost: Footprint, path: Path) -> None:
         reach_shift=shift,
         reach_factor=f"UINT32_C({(2**31 << shift) // reach})",
         score="\n            + ".join(score),
+        floored="score < 0 ? 0 : score" if machine.is_non_negative else "score",
         answers=answers,
     )
     labels = model.input_format.labels.levels if isinstance(output, Classes) else ()
     shared = interface(row, labels, machine.n_heads, decimals, cost)
-    write_c(path, shared, [source.rstrip()], names_of(row, labels))
+    write_c(path, shared, [source.rstrip()], names_of(row, labels) + interval_of(output, unit))
 
 
 def _bounds(machine: Compact) -> tuple[Array, Array]:

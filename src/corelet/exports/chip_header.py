@@ -8,10 +8,12 @@ from unicodedata import normalize
 
 import numpy as np
 
+from corelet import policy
 from corelet._types import Array
 from corelet.exports.c import c_strings
 from corelet.model import Compact
 from corelet.model.flash import Footprint
+from corelet.model.outputs import Output, Quantities
 from corelet.tables.columns import Category
 from corelet.tables.encoding import Encoding, TableEncoding
 from corelet.tables.vocabulary import key_of
@@ -40,6 +42,19 @@ static inline int32_t @_level(int column, const char *text) {{
         if (*at == *level) return count;
     }}
     return *text ? (int32_t)@_OTHER : @_GAP;
+}}"""
+
+_INTERVAL = """/* Bounds around a prediction that hold {coverage:.0%} of the targets. */
+static inline void @_interval(int32_t prediction, int32_t *low, int32_t *high) {{
+    static const int32_t knots[] = {{{knots}}};
+    static const int32_t widths[] = {{{widths}}};
+    int k = 0;
+    while (k < {last} && prediction >= knots[k + 1]) k++;
+    int64_t width = widths[k];
+    if (k < {last} && prediction > knots[k])
+        width += (widths[k + 1] - width) * ((int64_t)prediction - knots[k]) / ((int64_t)knots[k + 1] - knots[k]);
+    *low = (int32_t)(prediction - width < {floor} ? {floor} : prediction - width);
+    *high = (int32_t)(prediction + width > 2147483647L ? 2147483647L : prediction + width);
 }}"""
 
 
@@ -118,7 +133,7 @@ void @_probabilities(const int32_t *row, int32_t *out);"""
 
 def names_of(row: Row, labels: tuple[str, ...]) -> list[str]:
     """An example, and the names. They are all static, so they cost flash only where they are used."""
-    taken = {*_OURS.split(), "decimals", "columns", "labels", "level"}
+    taken = {*_OURS.split(), "decimals", "columns", "labels", "level", "interval"}
     words = [_identifier(name) or f"column_{at}" for at, name in enumerate(row.names)]
     columns = [_unique(f"COLUMN_{word}", taken) for word in words]
     levels = {
@@ -145,6 +160,30 @@ def names_of(row: Row, labels: tuple[str, ...]) -> list[str]:
             for name, own in lists.items()
         ),
         _LEVEL.format(cases=cases),
+    ]
+
+
+def interval_of(output: Output, unit: float) -> list[str]:
+    """The function for one target's intervals, if it has them. A prediction counts so many ``unit``."""
+    coverage = policy.USUAL_COVERAGE
+    if (
+        not isinstance(output, Quantities)
+        or output.coverages is None
+        or output.coverages[-1] < coverage
+    ):
+        return []
+    if len(width := output.half_width(coverage)) > 1:
+        return []
+    knots = np.zeros(1) if output.knots is None else output.knots
+    texts = [
+        ", ".join(map(str, np.rint(own * unit).clip(1 - 2**31, 2**31 - 1).astype(int)))
+        for own in (knots, width * output.factor(knots))
+    ]
+    floor = "0" if output.is_non_negative else "-2147483647L"
+    return [
+        _INTERVAL.format(
+            coverage=coverage, knots=texts[0], widths=texts[1], last=len(knots) - 1, floor=floor
+        )
     ]
 
 

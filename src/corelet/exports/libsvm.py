@@ -9,7 +9,7 @@ from corelet._atomic import atomic_file
 from corelet._types import Array, Notify
 from corelet.estimators.encoded import EncodedModel
 from corelet.io.writers import sparse_lines
-from corelet.model import Classes, Expansion, Mapped, Novelty, Sum
+from corelet.model import Cells, Classes, Expansion, Novelty, Pairs
 from corelet.tables.encoding import MatrixEncoding
 
 _KERNEL_TYPES = {"rbf": "rbf", "poly": "polynomial", "linear": "linear"}
@@ -89,7 +89,7 @@ def export_libsvm(model: EncodedModel, path: Path, notify: Notify) -> None:
     """Write a model for which ``svm-predict`` gives the same answers."""
     expansion, output = model.model_.machine, model.model_.output
     if not isinstance(expansion, Expansion):
-        what = "an automatic" if isinstance(expansion, Sum | Mapped) else "a split"
+        what = "a split" if isinstance(expansion, Cells | Pairs) else "an automatic"
         raise ValueError(f"LIBSVM's format cannot hold {what} model. Export to ONNX, C or Python.")
     if (kernel := expansion.kernel).name not in _KERNEL_TYPES:
         raise ValueError(f"LIBSVM has no {kernel.name} kernel. Export to ONNX, C or Python.")

@@ -1,7 +1,7 @@
 """Lower a model, with its encoding, to a list of operations that each format prints."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,11 @@ from corelet.exports.operations import Operation
 from corelet.exports.operations.kernels import ChooseCell, KernelSum
 from corelet.exports.operations.pictures import Convolve
 from corelet.exports.operations.reading import OneHot, Read
-from corelet.exports.operations.vectors import Add, Floor, Least, LookUp, Multiply
-from corelet.model import Cells, Compact, Expansion, Lookup, Mapped, Pairs, Sum
+from corelet.exports.operations.vectors import Add, Floor, Least, Link, LookUp, Multiply
+from corelet.model import Cells, Compact, Expansion, Linked, Lookup, Mapped, Pairs, Quantities, Sum
 from corelet.model.maps import CurvedMap, Patches, Projection
 from corelet.model.outputs import Output
-from corelet.model.parts import in_floats
+from corelet.model.parts import UNBOUNDED, in_floats
 from corelet.model.tables import Tables
 from corelet.rows import dense
 from corelet.tables.columns import Category, Number
@@ -28,7 +28,6 @@ from corelet.tables.tags import Tags
 from corelet.tables.vocabulary import quote_some
 
 _MAX_DENSE_BYTES = 2_000_000_000
-_UNBOUNDED = 3e38
 
 
 class Input(NamedTuple):
@@ -55,6 +54,8 @@ class Program:
     output: Output
     labels: tuple[str, ...]
     steps: list[tuple[Operation, tuple[int, ...]]] = field(default_factory=list)
+    # The program of how much wider than usual a row's interval is.
+    spread: "Program | None" = None
 
     def add(self, operation: Operation, *inputs: int) -> int:
         """The number of a new step."""
@@ -68,10 +69,19 @@ class Program:
     @property
     def has_far_output(self) -> bool:
         """Whether float32 would blur the answers, which lie far from 0 beside their spread."""
-        last = self.steps[-1][0]
+        last = next(step for step, _ in self.steps[::-1] if not isinstance(step, Link))
         return isinstance(last, Add) and abs(last.offset).max() > policy.FAR_OFFSET * sum(
             last.weights
         )
+
+    @property
+    def factor(self) -> LookUp | None:
+        """How an interval's width follows the prediction, if it does."""
+        output = self.output
+        if not isinstance(output, Quantities) or output.knots is None or output.factors is None:
+            return None
+        ends = np.array([len(output.knots)])
+        return LookUp(np.zeros(1, int), ends, output.knots, output.factors[:, None], True)
 
     def sum(self, inputs: list[int], weights: Any = 1, offset: Any = 0) -> int:
         """A step that adds up others."""
@@ -105,7 +115,11 @@ def lower(model: EncodedModel) -> Program:
     )
     read.fill[np.isnan(read.fill)] = 0
     x = program.add(read, 0)
-    program.lower(machine, program.add(OneHot(levels), x) if levels.any() else x)
+    x = program.add(OneHot(levels), x) if levels.any() else x
+    if model.model_.spread is not None:
+        program.spread = replace(program, steps=program.steps.copy())
+        program.spread.lower(model.model_.spread, x)
+    program.lower(machine, x)
     return program
 
 
@@ -118,7 +132,7 @@ def _reading(encoding: Encoding) -> tuple[list[Input], Read]:
             (encoding.offset.astype(float), encoding.scale.astype(float)),
         )
         fill = ones * (np.nan if encoding.fill is None else encoding.fill)
-        bound = ones * (policy.MAX_FEATURE if (encoding.scale != 1).any() else _UNBOUNDED)
+        bound = ones * (policy.MAX_FEATURE if (encoding.scale != 1).any() else UNBOUNDED)
         read = Read(
             np.arange(len(names)),
             ones == 0,
@@ -157,7 +171,7 @@ def _reading(encoding: Encoding) -> tuple[list[Input], Read]:
     cycles = np.array(
         [CYCLES[c.part] if isinstance(c, Cycle) else (0, 0, 0) for c in owners], float
     )
-    bound = np.where(scale == 1, _UNBOUNDED, policy.MAX_FEATURE)
+    bound = np.where(scale == 1, UNBOUNDED, policy.MAX_FEATURE)
     return list(inputs.values()), Read(
         columns, marks, fill, offset, scale, bound, is_single, cycles
     )
@@ -222,11 +236,11 @@ def _tables(program: Program, tables: Tables, x: int) -> int:
 def _lookup(program: Program, model: Lookup, x: int) -> int:
     sums, terms, rank = program.lower(model.tables, x), [], model.places.shape[2]
     for at, lanes in enumerate(np.split(np.arange(program.width(sums)), len(model.places))):
-        place = program.add(Floor(lanes[:rank], np.full(rank, -_UNBOUNDED)), sums)
+        place = program.add(Floor(lanes[:rank], np.full(rank, -UNBOUNDED)), sums)
         coef = np.pad(model.coef[at].T, ((0, 0), (0, 1)))
         terms.append(program.add(KernelSum(model.kernel, model.places[at], coef), place))
         if len(model.floors):
-            units = program.add(Floor(lanes[rank:], np.maximum(model.floors, -_UNBOUNDED)), sums)
+            units = program.add(Floor(lanes[rank:], np.maximum(model.floors, -UNBOUNDED)), sums)
             terms.append(program.add(Multiply(np.arange(len(model.floors)), model.head[at]), units))
     return program.sum(terms, 1, model.bias)
 
@@ -239,6 +253,7 @@ LOWERINGS: dict[type, Callable[[Program, Any, int], int]] = {
     Sum: lambda p, s, x: p.sum([p.lower(m, x) for m in s.machines], s.weights, s.offset),
     Mapped: lambda p, mapped, x: p.lower(mapped.machine, p.lower(mapped.map, x)),
     Lookup: _lookup,
+    Linked: lambda p, m, x: p.add(Link(m.n_heads, m.low, m.high, m.is_log), p.lower(m.machine, x)),
     Compact: lambda p, compact, x: p.lower(in_floats(compact), x),
     Tables: _tables,
     CurvedMap: _curves,

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from corelet import __version__
+from corelet import __version__, policy
 from corelet._atomic import atomic_file
 from corelet._types import Notify
 from corelet.exports.graph import Graph, Value
 from corelet.exports.lowering import Input, Program
 from corelet.exports.spelling import known_keys, patterns
-from corelet.model import Classes, Novelty
+from corelet.model import Classes, Novelty, Quantities
 from corelet.tables.vocabulary import quote_some
 
 _OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 2}, 9
@@ -57,8 +57,28 @@ def _class_outputs(scores: Value, output: Classes, levels: tuple[str, ...], refu
         graph.output("probabilities", proba, float, [len(classes)])
 
 
+def _result(program: Program, row: Value) -> Value:
+    values = [row]
+    for operation, inputs in program.steps:
+        values.append(operation.onnx(*(values[at] for at in inputs)))
+    return values[-1]
+
+
+def _bounds(program: Program, output: Quantities, row: Value, scores: Value) -> dict[str, Value]:
+    if output.coverages is None or output.coverages[-1] < policy.USUAL_COVERAGE:
+        return {}
+    width = row.graph.apply("Identity", output.half_width(policy.USUAL_COVERAGE).astype(float))
+    width = width if program.factor is None else width * program.factor.onnx(scores)
+    width = width if program.spread is None else width * _result(program.spread, row)
+    low = scores - width
+    return {"lower": low.clamp(min=0) if output.is_non_negative else low, "upper": scores + width}
+
+
 def export_onnx(program: Program, path: Path, notify: Notify) -> None:
-    """Outputs "prediction"; "scores" unless those are the same; and any "probabilities"."""
+    """Outputs "prediction"; "scores" unless those are the same; and any "probabilities".
+
+    A model with intervals also gives "lower" and "upper", which hold 90% of the targets.
+    """
     graph, output = Graph(), program.output
     if program.order:
         row = graph.apply("Concat", *(_cell(graph, c, notify) for c in program.inputs), axis=1)
@@ -69,24 +89,21 @@ def export_onnx(program: Program, path: Path, notify: Notify) -> None:
                 f"The ONNX input is float32, which blurs column {quote_some(program.far)}, "
                 "so answers will differ. Subtract a constant, or train on a data frame."
             )
-    values = [row]
-    for operation, inputs in program.steps:
-        values.append(operation.onnx(*(values[at] for at in inputs)))
     is_required = np.isin(np.arange(len(program.inputs)), program.required).astype(float)
     refused = graph.apply(
         "Sign", graph.apply("Not", row.is_finite()).cast(float) @ is_required[:, None]
     )
-    scores = graph.apply("Where", refused.cast(bool), np.nan, values[-1])
+    scores = graph.apply("Where", refused.cast(bool), np.nan, _result(program, row))
     if isinstance(output, Classes):
         _class_outputs(scores, output, program.labels, refused)
     elif isinstance(output, Novelty):
         signs = graph.apply("Where", graph.apply("GreaterOrEqual", scores, 0), 1, -1)
         graph.output("prediction", signs.cast(np.int64).reshape(-1), np.int64, [])
         graph.output("scores", scores, float, [1])
-    elif output.is_flat:
-        graph.output("prediction", scores.reshape(-1), float, [])
     else:
-        graph.output("prediction", scores, float, [program.width()])
+        for name, value in ({"prediction": scores} | _bounds(program, output, row, scores)).items():
+            shape = [] if output.is_flat else [program.width()]
+            graph.output(name, value.reshape(-1, *shape), float, shape)
 
     helper = graph.onnx.helper
     proto = helper.make_model(

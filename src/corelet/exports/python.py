@@ -41,9 +41,9 @@ CurvedMap = Projection = Tables = object
 def _array(text, dtype, shape):
     return np.frombuffer(a2b_base64(text), dtype).reshape(shape)'''
 
-_PREDICT = '''def scores(rows):
+_PREDICT = '''def scores(rows, steps=MODEL.steps):
     values = [read_rows(rows, *INPUT)]
-    for operation, inputs in MODEL.steps:
+    for operation, inputs in steps:
         values.append(operation.numpy(*(values[at] for at in inputs)))
     return values[-1]
 
@@ -58,8 +58,8 @@ _PROBABILITIES = '''def predict_proba(rows):
 
 _INTERVALS = '''def predict_interval(rows, coverage=0.9):
     """Lower and upper bounds that hold a new row's target with this chance."""
-    middle, width = predict(rows), MODEL.output.half_width(coverage)
-    return middle - width, middle + width'''
+    spread = scores(rows, MODEL.spread) if MODEL.spread else 1.0
+    return MODEL.output.bounds(scores(rows), spread, coverage)'''
 
 
 def _source(module: ModuleType) -> str:
@@ -95,14 +95,15 @@ def _literal(value: Any) -> str:
 
 def export_python(program: Program, path: Path, notify: Notify) -> None:
     """Write a module with ``predict``, and ``predict_proba`` or ``predict_interval`` if it can."""
-    output, steps = program.output, ",\n    ".join(map(_literal, program.steps))
-    homes: dict[Any, None] = dict.fromkeys(inspect.getmodule(step) for step, _ in program.steps)
+    output, further = program.output, program.spread.steps if program.spread else []
+    steps, spread = (",\n    ".join(map(_literal, own)) for own in (program.steps, further))
+    homes: dict[Any, None] = dict.fromkeys(inspect.getmodule(s) for s, _ in program.steps + further)
     given = tuple(program.inputs), program.order, program.required
     sections = [
         _OPENING,
         *map(_source, (kernel, basis, maps, outputs, cycles, vocabulary, standalone, *homes)),
         f"INPUT = {_literal(given)}",
-        f"MODEL = SimpleNamespace(output={_literal(output)}, steps=[\n    {steps}])",
+        f"MODEL = SimpleNamespace(output={_literal(output)}, steps=[\n    {steps}], spread=[{spread}])",
         _PREDICT,
     ]
     if isinstance(output, Classes) and output.inverse_temperature is not None:

@@ -121,6 +121,15 @@ def with_scaled_targets(data: Dataset, scale: float, offset: Array) -> Dataset:
     return replace(data, rows=data.rows.derive(partial(_scale_targets, scale=scale, offset=offset)))
 
 
+def least_target(data: Dataset) -> float:
+    """The least of all targets."""
+    return min(data.rows.map(_least_target))
+
+
+def _least_target(block: Block) -> float:
+    return float(block.y.min(initial=np.inf))
+
+
 def _telling_targets(block: Block, step: int) -> Array:
     """A few of them, with the least and the greatest."""
     y = block.y

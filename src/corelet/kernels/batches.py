@@ -8,7 +8,7 @@ import numpy as np
 from corelet import policy
 from corelet._types import Array, Matrix
 from corelet.kernels.basis import Basis
-from corelet.model import Model
+from corelet.model import Model, Quantities
 from corelet.model.basis import PlainBasis
 from corelet.rows import block_slices, parallel_map, use_threads
 from corelet.rows.dataset import require_finite
@@ -32,3 +32,13 @@ def score_rows(model: Model, X: Matrix, n_jobs: int | None) -> Array:
     """The model's scores."""
     basis = PlainBasis if X.shape[0] <= policy.SMALL_BATCH_ROWS else Basis
     return by_blocks(partial(model.scores, basis=basis), X, n_jobs)
+
+
+def interval_rows(
+    model: Model, X: Matrix, coverage: float, n_jobs: int | None
+) -> tuple[Array, Array]:
+    """The lower and upper bounds of a model of numbers."""
+    if not isinstance(output := model.output, Quantities):
+        raise ValueError("`interval` needs a model of numbers.")
+    spread = 1.0 if model.spread is None else score_rows(Model(model.spread, output), X, n_jobs)
+    return output.bounds(score_rows(model, X, n_jobs), spread, coverage)

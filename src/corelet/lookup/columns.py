@@ -120,7 +120,7 @@ def levels_of(X: Matrix, spans: list[Array]) -> Array:
 
 def study_columns(X: Matrix, layout: Layout, n_knots: int) -> Columns:
     """The tables of every column that varies."""
-    features = np.flatnonzero(layout.roles != "category")
+    features = np.flatnonzero((layout.roles != "category") & layout.may_count)
     sample = np.ascontiguousarray(dense(X[:: -(-X.shape[0] // policy.KNOT_ROWS), features]).T)
     gaps = {
         layout.columns[f]: x > 0

@@ -8,11 +8,12 @@ import numpy as np
 
 from corelet import policy
 from corelet._compile import LANES
-from corelet._types import Array
+from corelet._types import Array, Matrix
 from corelet.lookup import steps
 from corelet.lookup.columns import Columns
 from corelet.lookup.means import N_PARTS, Means
 from corelet.lookup.steps import Descent, Form, Located, Weights
+from corelet.model.basis import PlainBasis
 from corelet.model.lookup import Lookup
 from corelet.model.tables import Tables
 from corelet.policy import Recipe
@@ -72,7 +73,9 @@ class Member:
         targets, weight = lesson.targets[train], lesson.weight[train]
         usual = np.average(targets, axis=0, weights=weight)
         shares = weight.astype(float)
-        if loss != steps.SQUARED:
+        if loss == steps.TWEEDIE:
+            usual = np.log(usual + 1e-6)
+        elif loss != steps.SQUARED:
             shares, usual = steps.class_start(loss, targets, shares, usual)
         order = np.argsort(rng.exponential(size=len(train)) / shares)
         # All members have equally many, however few rows their own fold has.
@@ -140,7 +143,7 @@ class Member:
             table[:] = spread(len(table)) * relevance * min(1, np.sqrt(8 / len(table)))
         weights.head[: form.n_linear] = np.eye(form.n_linear, n_heads)
         weights.bias[:] = usual
-        coef_rate = recipe.coef_rate * (0.3 if form.loss == steps.SQUARED else 1)
+        coef_rate = recipe.coef_rate * (0.3 if form.loss in (steps.SQUARED, steps.TWEEDIE) else 1)
         rate.directions[:], rate.offsets[:] = (
             recipe.direction_rate * unit,
             recipe.offset_rate / np.sqrt(rank),
@@ -160,6 +163,9 @@ class Member:
             [*table_rates, *(recipe.coarse_rate * r for r in numbers)],
             [1, recipe.additive_rate, recipe.unit_rate],
         )
+        bounds = np.empty((2, 0), np.float32)
+        if columns.layout.signs is not None:
+            bounds = self._constrain(flat, table_rates)[:, weights.tables.size :].copy()
         self._noise = np.empty((0, 0), np.float32)
         if recipe.noise:  # Drawn once, since drawing would take longer than the step.
             self._noise = recipe.noise * rng.standard_normal((2039, len(columns.plain)), np.float32)
@@ -172,6 +178,7 @@ class Member:
                 flat.copy(),
                 rates[first:],
                 shrinking[first:],
+                bounds,
                 *zeros,
                 boosts,
                 table_rates,
@@ -179,6 +186,30 @@ class Member:
                 counters,
             ]
         )
+
+    def _constrain(self, flat: Array, table_rates: Array) -> Array:
+        """Bounds under which the score follows each constrained number's sign, for any row.
+
+        Such a number is a rising curve times a direction, which moves no place. It moves each unit
+        the way that the unit's weight needs. Half of those weights are negative, so the units can
+        bend either way.
+        """
+        columns, rank, bounds = (
+            self.columns,
+            self.form.rank,
+            np.outer([-np.inf, np.inf], flat * 0 + 1),
+        )
+        weights, (least, most) = self.weights(flat), map(self.weights, bounds)
+        ways = np.where(np.arange(len(weights.head)) % 2, -1, 1)  # The additive unit comes first.
+        least.head[ways > 0], most.head[ways < 0] = 0, 0
+        for c, own in enumerate([*columns.numbers, *columns.plain]):
+            if sign := columns.layout.sign(own.feature):  # type: ignore[attr-defined]
+                lanes = np.r_[np.zeros(rank), sign * ways]
+                least.directions[c, lanes >= 0], most.directions[c, lanes <= 0] = 0, 0
+                weights.directions[c] = lanes * np.abs(weights.directions[c])
+                if c < len(columns.numbers):
+                    table_rates[[c, c + len(columns.starts) - 1]] = 0
+        return bounds.astype(np.float32)
 
     def copy(self) -> "Member":
         """One whose training leaves this one as it is."""
@@ -346,3 +377,15 @@ def mean_of(models: list[Lookup]) -> Lookup:
         head=head / len(own),
         bias=bias,
     )
+
+
+def shortened(model: Lookup, X: Matrix) -> Lookup:
+    """With numbers of 16 bits, or else of 32, if those give these rows nearly the same scores."""
+    scores = model.scores(X, PlainBasis)
+    for short in map(model.rounded, (np.float16, np.float32)):
+        if (
+            np.abs(short.scores(X, PlainBasis) - scores).mean()
+            <= policy.ROUNDING_ERROR * scores.std()
+        ):
+            return short
+    return model

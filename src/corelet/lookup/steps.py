@@ -14,9 +14,9 @@ import corelet.kernels.elementary  # noqa: F401  (It makes the kernel's formula 
 from corelet._compile import LANES, add_rows, compiled, helper
 from corelet._types import Array
 from corelet.model.kernel import decay, rational
-from corelet.problem.tasks import Regression, Task
+from corelet.problem.tasks import Amounts, Regression, Task
 
-SQUARED, LOGISTIC, SOFTMAX = range(3)
+SQUARED, LOGISTIC, SOFTMAX, TWEEDIE = range(4)
 _MOMENTUM, _SMOOTHING, _WARM_UP, _AVERAGED_EVERY = 0.9, 0.98, 10, 4
 f32 = np.float32
 
@@ -24,7 +24,7 @@ f32 = np.float32
 def loss_of(task: Task) -> int:
     """The loop's number for the task's loss."""
     if isinstance(task, Regression):
-        return SQUARED
+        return TWEEDIE if isinstance(task, Amounts) else SQUARED
     return LOGISTIC if task.n_heads == 1 else SOFTMAX
 
 
@@ -254,6 +254,12 @@ def mean_loss(kind: int, scores: Array, targets: Array, weight: Array, which: Ar
             for h in range(n_heads):
                 scores[b, h] -= targets[row, h]
                 own += scores[b, h] * scores[b, h] / f32(2)
+        elif (
+            kind == TWEEDIE
+        ):  # Of the power 1.5, which takes zeros, and whose least is at the mean.
+            root = np.exp(min(max(scores[b, 0], f32(-20)), f32(20)) / f32(2))
+            own = f32(2) * (root + targets[row, 0] / root)
+            scores[b, 0] = root - targets[row, 0] / root
         elif kind == LOGISTIC:
             score = scores[b, 0]
             small = decay(abs(score))
@@ -398,6 +404,8 @@ class Descent(NamedTuple):
     averaged: Array
     rates: Array
     shrinking: Array
+    # The least and the most that each may be; empty if there are no bounds.
+    bounds: Array
     mean: Array
     power: Array
     # For each row of the tables, what makes up for how seldom it is looked up.
@@ -462,6 +470,8 @@ def move_weights(state: Descent, flat_slopes: Array, step: int, n_steps: int) ->
         power[i] += f32(1 - _SMOOTHING) * (slopes[i] ** 2 - power[i]) + f32(1e-30)
         move = unbiased * mean[i] / (np.sqrt(power[i]) + f32(1e-9))
         weights[i] -= state.rates[i] * (move + f32(schedule) * state.shrinking[i] * weights[i])
+    for i in range(state.bounds.shape[1]):
+        weights[i] = min(max(weights[i], state.bounds[0, i]), state.bounds[1, i])
     return float(pace)
 
 

@@ -15,10 +15,13 @@ from corelet.validation import Fold
 _COMMON, _MOST_KEPT = 0.01, 100
 
 
-def learn_projection(rows: Block, task: Supervised, folds: list[Fold]) -> tuple[Projection, Array]:
+def learn_projection(
+    rows: Block, task: Supervised, folds: list[Fold], is_apart: Array
+) -> tuple[Projection, Array]:
     """The map, and the rows as it would map them had it not seen them.
 
     On its own rows the linear model is far too sure, and a later stage would trust it alone.
+    Features that are ``is_apart`` are kept whole, and the linear model does not see them.
     """
     X = rows.X
     counts = np.bincount(X.indices, minlength=X.shape[1])
@@ -26,7 +29,7 @@ def learn_projection(rows: Block, task: Supervised, folds: list[Fold]) -> tuple[
     kept = np.sort(
         np.argsort(-counts * is_common, kind="stable")[: min(is_common.sum(), _MOST_KEPT)]
     )
-    used = np.flatnonzero(counts)
+    kept, used = np.union1d(kept, np.flatnonzero(is_apart)), np.flatnonzero(counts * ~is_apart)
     # Large columns would slow the solver and hide the words.
     scale = np.maximum(np.ravel(dense(abs(X[:, used]).max(axis=0))), 1)
     scaled = rows.with_rows(X[:, used].multiply(1 / scale).tocsr())

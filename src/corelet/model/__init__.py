@@ -6,7 +6,7 @@ from corelet.model.fitted import Model
 from corelet.model.kernel import KERNEL_NAMES, Kernel
 from corelet.model.lookup import Lookup
 from corelet.model.outputs import Classes, Novelty, Quantities
-from corelet.model.parts import Cells, Machine, Mapped, Pairs, Sum
+from corelet.model.parts import Cells, Linked, Machine, Mapped, Pairs, Sum
 
 __all__ = [
     "KERNEL_NAMES",
@@ -15,6 +15,7 @@ __all__ = [
     "Compact",
     "Expansion",
     "Kernel",
+    "Linked",
     "Lookup",
     "Machine",
     "Mapped",

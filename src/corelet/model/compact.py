@@ -76,6 +76,7 @@ class Compact:
     units: Array
     # Whether its C export is to be of integers.
     is_for_chip: bool = False
+    is_non_negative: bool = False
 
     precision = "float64"
 
@@ -167,7 +168,8 @@ class Compact:
 
     def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
         """Shape (rows, heads)."""
-        return np.asarray(self.scale * self.lookup.scores(X, basis) + self.bias)
+        scores = self.scale * self.lookup.scores(X, basis) + self.bias
+        return np.asarray(np.maximum(scores, 0) if self.is_non_negative else scores)
 
     def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Compact":
         """The machine whose scores are ``scale * f(x) + offset``."""

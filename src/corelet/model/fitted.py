@@ -6,14 +6,20 @@ from corelet._types import Array, Matrix
 from corelet.model.basis import PlainBasis
 from corelet.model.outputs import Classes, Output
 from corelet.model.parts import Machine
+from corelet.model.reference import Reference
 
 
 @dataclass(frozen=True)
 class Model:
-    """The ``machine``, with any maps in it, scores the rows, and the ``output`` reads those."""
+    """The ``machine``, with any maps in it, scores the rows, and the ``output`` reads those.
+
+    The scores of ``spread`` say how much wider or narrower than usual a row's interval is.
+    """
 
     machine: Machine
     output: Output
+    spread: Machine | None = None
+    reference: Reference | None = None
 
     @property
     def classes(self) -> Classes:

@@ -1,6 +1,6 @@
 """What a machine's scores mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -74,12 +74,16 @@ class Classes:
 class Quantities:
     """The scores are the answers: one number a row if ``is_flat``, else one for each head.
 
-    On held-out rows, an error of at most ``widths[i]`` had the chance ``coverages[i]``.
+    On held-out rows, an error of at most ``widths[i]`` had the chance ``coverages[i]``. Those
+    are times a row's spread, and times ``factors`` between the ``knots`` around its prediction.
     """
 
     is_flat: bool = True
     coverages: Array | None = None
     widths: Array | None = None
+    knots: Array | None = None
+    factors: Array | None = None
+    is_non_negative: bool = False
 
     def answers(self, scores: Array) -> Array:
         """Each row's predicted target."""
@@ -94,9 +98,20 @@ class Quantities:
         ranks = [np.searchsorted(own[:-1], wanted - 1e-9) for own in covered.T]
         ranks_of = np.unique(np.transpose(ranks), axis=0)
         widths = np.take_along_axis(np.sort(np.abs(errors), axis=0), ranks_of, 0)
-        return Quantities(
-            self.is_flat, np.take_along_axis(covered, ranks_of, 0).min(axis=1), widths
-        )
+        coverages = np.take_along_axis(covered, ranks_of, 0).min(axis=1)
+        return replace(self, coverages=coverages, widths=widths)
+
+    def factor(self, scores: Array) -> Array | float:
+        """How the width follows the prediction."""
+        if self.knots is None or self.factors is None:
+            return 1.0
+        return np.interp(scores, self.knots, self.factors)
+
+    def bounds(self, scores: Array, spread: Array | float, coverage: float) -> tuple[Array, Array]:
+        """Those that hold a new row's target with at least this chance, shaped as answers are."""
+        width = self.half_width(coverage) * self.factor(scores) * spread
+        low = np.maximum(scores - width, 0) if self.is_non_negative else scores - width
+        return self.answers(low), self.answers(scores + width)
 
     def half_width(self, coverage: float) -> Array:
         """For each target, the error that a new row stays within with at least this chance."""

@@ -13,6 +13,9 @@ from corelet.model.kernel import Kernel
 from corelet.model.lookup import Lookup
 from corelet.model.maps import Map
 
+# A bound that holds nothing back, and still fits a float32.
+UNBOUNDED = 3e38
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -202,12 +205,66 @@ class Sum:
         return Sum(machines, scale * self.weights, scale * self.offset + offset)
 
 
-Machine = Expansion | Cells | Pairs | Mapped | Sum | Lookup | Compact
+@dataclass(frozen=True)
+class Linked:
+    """A machine's scores held between ``low`` and ``high``; if it ``is_log``, their exponential."""
+
+    machine: "Machine"
+    low: float
+    high: float
+    is_log: bool
+
+    @property
+    def n_heads(self) -> int:
+        """How many scores a row gets."""
+        return self.machine.n_heads
+
+    @property
+    def kernel(self) -> Kernel:
+        """The machine's kernel."""
+        return self.machine.kernel
+
+    @property
+    def precision(self) -> str:
+        """The type that kernel values are computed in."""
+        return self.machine.precision
+
+    @property
+    def points(self) -> Matrix:
+        """The machine's points."""
+        return self.machine.points
+
+    def link(self, scores: Array) -> Array:
+        """Its own scores, from the machine's."""
+        held = np.minimum(np.maximum(scores, self.low), self.high)
+        return np.asarray(np.exp(held) if self.is_log else held)
+
+    def scores(self, X: Matrix, basis: type[PlainBasis], precise: bool = False) -> Array:
+        """Shape (rows, heads)."""
+        return self.link(self.machine.scores(X, basis, precise))
+
+    def rescaled(self, scale: float, offset: Array | float, precision: str) -> "Machine":
+        """The machine whose scores are ``scale * f(x) + offset``."""
+        own = replace(self, machine=self.machine.rescaled(1, 0, precision))
+        if scale == 1 and not np.any(offset):
+            return own
+        return Sum((own,), np.array([scale]), np.zeros(self.n_heads) + offset)
 
 
-def in_floats(machine: Compact) -> Sum:
+Machine = Expansion | Cells | Pairs | Mapped | Sum | Lookup | Compact | Linked
+
+
+def non_negative(machine: Machine) -> Machine:
+    """The machine whose scores are these, or 0 where they would be less."""
+    if isinstance(machine, Compact):
+        return replace(machine, is_non_negative=True)
+    return Linked(machine, 0.0, UNBOUNDED, False)
+
+
+def in_floats(machine: Compact) -> Machine:
     """A compact machine as the kinds that it is made of."""
-    return Sum((machine.lookup,), np.array([machine.scale]), machine.bias)
+    own = Sum((machine.lookup,), np.array([machine.scale]), machine.bias)
+    return non_negative(own) if machine.is_non_negative else own
 
 
 def leaves(machine: Machine) -> list[Expansion | Cells | Pairs | Lookup]:
@@ -216,7 +273,7 @@ def leaves(machine: Machine) -> list[Expansion | Cells | Pairs | Lookup]:
         return [leaf for inner in machine.machines for leaf in leaves(inner)]
     if isinstance(machine, Compact):
         return [machine.lookup]
-    return leaves(machine.machine) if isinstance(machine, Mapped) else [machine]
+    return leaves(machine.machine) if isinstance(machine, Mapped | Linked) else [machine]
 
 
 def count_points(machine: Machine) -> int:

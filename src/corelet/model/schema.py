@@ -1,8 +1,9 @@
 """A model as JSON fields and named arrays, for the model file and for pickles."""
 
 import dataclasses
+import zlib
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from corelet.model.kernel import KERNEL_NAMES, Kernel
 from corelet.model.lookup import Lookup
 from corelet.model.maps import CurvedMap, Map, Patches, Projection
 from corelet.model.outputs import Classes, Novelty, Output, Quantities
-from corelet.model.parts import Cells, Machine, Mapped, Pairs, Sum
+from corelet.model.parts import Cells, Linked, Machine, Mapped, Pairs, Sum
+from corelet.model.reference import Histogram, Reference
 from corelet.model.tables import Tables
 
 # Values are JSON's, or arrays, which the archive stores as members of their own.
@@ -55,7 +57,10 @@ def require(holds: Any, what: str) -> None:
 
 def model_fields(model: Model) -> Fields:
     """All that ``read_model`` needs."""
-    return _machine_fields(model.machine) | _output_fields(model.output)
+    fields = _machine_fields(model.machine) | _output_fields(model.output)
+    if model.spread is not None:
+        fields |= _nested("spread", _machine_fields(model.spread))
+    return fields if model.reference is None else fields | _reference_fields(model.reference)
 
 
 def read_model(fields: Fields) -> Model:
@@ -66,13 +71,47 @@ def read_model(fields: Fields) -> Model:
     else:
         n_heads = machine.n_heads if isinstance(output, Quantities) and not output.is_flat else 1
     require(machine.n_heads == n_heads, "its coefficients are")
-    return Model(machine, output)
+    spread = _read_machine(own) if (own := _inner("spread", fields)) else None
+    return Model(machine, output, spread, _read_reference(fields) if "facts" in fields else None)
+
+
+def _reference_fields(reference: Reference) -> Fields:
+    parts = [[getattr(own, name) for own in reference.histograms] for name in Histogram._fields]
+    fields: Fields = {"facts": reference.facts}
+    for name, own, kind in zip(Histogram._fields, parts, ("i4", "f4", "u2"), strict=True):
+        fields[f"histograms.{name}"] = np.concatenate([[], *own]).astype(kind)
+    fields["histograms"] = np.array([list(map(len, own)) for own in parts], np.uint8)
+    if reference.background is not None:
+        fields |= matrix_fields("background", _narrowed(reference.background))
+        fields["background.weights"] = reference.weights
+    return fields
+
+
+def _read_reference(fields: Fields) -> Reference:
+    parts = (
+        np.split(fields[f"histograms.{name}"], np.cumsum(sizes, dtype=int))[:-1]
+        for name, sizes in zip(Histogram._fields, fields["histograms"], strict=True)
+    )
+    reference = Reference(tuple(map(Histogram, *parts)), facts=dict(fields["facts"]))
+    if (weights := fields.get("background.weights")) is None:
+        return reference
+    rows = read_matrix(fields, "background", fields["n_features"]).astype(np.float32)
+    require(weights.shape == rows.shape[:1] and (weights >= 0).all(), "its background is")
+    return replace(reference, background=rows, weights=weights)
 
 
 def machine_bytes(machine: Machine) -> int:
     """About what a machine adds to a model file. Floats compress a little, and positions well."""
     arrays = (value for value in _machine_fields(machine).values() if isinstance(value, np.ndarray))
     return int(sum(0.94 * a.nbytes if a.dtype.kind == "f" else 1.5 * a.size for a in arrays))
+
+
+def reference_bytes(reference: Reference) -> int:
+    """About what a reference adds to a model file."""
+    arrays = (v for v in _reference_fields(reference).values() if isinstance(v, np.ndarray))
+    return len(
+        zlib.compress(b"".join([str(reference.facts).encode(), *(a.tobytes() for a in arrays)]))
+    )
 
 
 def _nested(prefix: str, fields: Fields) -> Fields:
@@ -84,7 +123,7 @@ def _narrowed(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         with np.errstate(over="ignore"):
             return next(
-                cast for kind in ("f2", "f4", "f8") if ((cast := value.astype(kind)) == value).all()
+                own for kind in ("f2", "f4", "f8") if ((own := value.astype(kind)) == value).all()
             )
     is_positions = isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.size < 300
     return value.tolist() if is_positions else value  # A short list is smaller than a member.
@@ -169,6 +208,10 @@ def _read_compact(fields: Fields) -> Compact:
 def _machine_fields(machine: Machine) -> Fields:
     if isinstance(machine, Compact):
         return _compact_fields(machine)
+    if isinstance(machine, Linked):
+        fields = _nested("linked", _machine_fields(machine.machine))
+        link = {"low": machine.low, "high": machine.high, "is_log": machine.is_log}
+        return fields | {"link": link, "n_features": fields["linked.n_features"]}
     if isinstance(machine, Lookup):
         return _map_fields(machine.tables) | _nested(
             "lookup", {name: getattr(machine, name) for name in _LOOKUP}
@@ -176,9 +219,7 @@ def _machine_fields(machine: Machine) -> Fields:
     if isinstance(machine, Mapped):
         return _map_fields(machine.map) | _nested("inner", _machine_fields(machine.machine))
     if isinstance(machine, Sum):
-        fields: Fields = {
-            "sum": {"weights": machine.weights.tolist(), "offset": machine.offset.tolist()}
-        }
+        fields = {"sum": {"weights": machine.weights.tolist(), "offset": machine.offset.tolist()}}
         for at, inner in enumerate(machine.machines):
             fields |= _nested(str(at), _machine_fields(inner))
         return fields | {"n_features": fields["0.n_features"]}
@@ -216,6 +257,9 @@ def _machine_fields(machine: Machine) -> Fields:
 def _read_machine(fields: Fields) -> Machine:
     if "compact.sizes" in fields:
         return _read_compact(fields)
+    if "link" in fields:
+        require(-np.inf < fields["link"]["low"] <= fields["link"]["high"] < np.inf, "its link is")
+        return Linked(_read_machine(_inner("linked", fields)), **fields["link"])
     if "map" in fields:
         return _read_mapped(fields)
     if "sum" in fields:
@@ -270,7 +314,10 @@ def _output_fields(output: Output) -> Fields:
     if isinstance(output, Novelty):
         return {"task": "one-class", "novelty_offset": output.offset}
     intervals = {"interval_coverages": output.coverages, "interval_widths": output.widths}
-    return {"task": "regression", "is_flat": output.is_flat, **intervals}
+    if output.knots is not None:
+        intervals |= {"interval_knots": output.knots, "interval_factors": output.factors}
+    floor = {"is_non_negative": True} if output.is_non_negative else {}
+    return {"task": "regression", "is_flat": output.is_flat, **intervals, **floor}
 
 
 def _read_output(fields: Fields) -> Output:
@@ -282,7 +329,11 @@ def _read_output(fields: Fields) -> Output:
         require(
             coverages is widths is None or len(coverages) == len(widths) > 0, "its intervals are"
         )
-        return Quantities(bool(fields["is_flat"]), coverages, widths)
+        knots, factors = (cast(Any, fields.get(f"interval_{n}")) for n in ("knots", "factors"))
+        require(knots is factors is None or len(knots) == len(factors) > 1, "its intervals are")
+        return Quantities(
+            bool(fields["is_flat"]), coverages, widths, knots, factors, "is_non_negative" in fields
+        )
     labels, inverse_temperature = read_labels(fields), fields["sharpness"]
     require(task is None and labels.ndim == 1 and len(labels) > 1, "its classes are")
     require(inverse_temperature is None or 0 < inverse_temperature < np.inf, "its temperature is")

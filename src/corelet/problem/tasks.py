@@ -90,6 +90,17 @@ class Regression:
 
 
 @dataclass(frozen=True)
+class Amounts(Regression):
+    """One target that is never under ``zero``, for a model of the logarithm of its mean."""
+
+    zero: float = -1.0
+
+    def targets(self, y: Array) -> Array:
+        """Shares of the mean."""
+        return np.asarray(np.maximum(1 - y / self.zero, 0))
+
+
+@dataclass(frozen=True)
 class OneClass:
     """Every row is of the one class, and a score under 1 takes it for an outlier."""
 

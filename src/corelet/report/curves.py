@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from matplotlib.artist import setp
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.calibration import calibration_curve
@@ -17,7 +18,7 @@ _SCATTERED_ROWS = 3000
 
 def named_bars(values: Mapping[str, float], measure: str, show: Callable[[float], str]) -> Figure:
     """A bar for each name from the top down, with its value as ``show`` writes it."""
-    with canvas() as (figure, axes):
+    with canvas(size=(4.8, max(3.3, 0.19 * len(values)))) as (figure, axes):
         bars = axes.barh(range(len(values)), list(values.values()), 0.6)
         axes.bar_label(bars, list(map(show, values.values())), padding=3)
         axes.set_yticks(range(len(values)), shortened(list(values)))
@@ -97,7 +98,10 @@ def effect(
             axes.plot(places, curve, "o" if is_text else "-", label=f" {shortened([name])[0]}")
         if is_text:
             axes.set_xticks(range(len(values)), shortened(list(map(str, values))))
-        axes.tick_params("x", labelrotation=30)
+        if not isinstance(values[0], int | float):
+            setp(axes.get_xticklabels(), rotation=30, ha="right", rotation_mode="anchor")
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(6))
         axes.set(xlabel=column[:60], ylabel=measure[:40])
         if len(curves) > 1:
             figure.legend(loc="outside right center")

@@ -27,6 +27,25 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Table:
+    """Rows of text under a header, and a sentence on how to read them."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """Tables and charts on one matter."""
+
+    title: str
+    tables: list[Table] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Page:
     """What a report shows. Each headline is a name, a figure and a remark."""
 
@@ -36,6 +55,7 @@ class Page:
     charts: list[Chart]
     certificate: dict[str, Any] | None = None
     notices: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
 
 
 def _show(value: Any) -> str:

@@ -10,8 +10,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
+from corelet.inspection.drift import Drift
 from corelet.model import Classes, Quantities
-from corelet.rows import Block, seeds
+from corelet.rows import Block, join, seeds
 from corelet.rows.dataset import Moments, moments
 from corelet.validation import HoldOut, Scored
 
@@ -21,7 +22,7 @@ NO_FIGURES: dict[str, Any] = {
     "balanced_accuracy": None,
     "scored_rows": 0,
 }
-_SAMPLE_SCORES = 2_500_000
+_SAMPLE_SCORES, _SHOWN_CELLS = 2_500_000, 6_000_000
 
 
 def confusion(truth: Array, guesses: Array, n_classes: int) -> Array:
@@ -33,8 +34,13 @@ def confusion(truth: Array, guesses: Array, n_classes: int) -> Array:
 class Tally:
     """Counts how a model does, block by block. Figures that rank rows come from a sample."""
 
-    def __init__(self, model: EncodedModel) -> None:
-        self._model, self.output, self.n_rows = model, model.model_.output, 0
+    def __init__(self, model: EncodedModel, keeps_rows: bool = False) -> None:
+        self.drift, self._rows = Drift.of(model.model_, model.input_format), list[Block]()
+        self._keeps_rows, self._shown = keeps_rows, HoldOut(1.0, seeds.CHARTED_ROWS)
+        # The model as it is now: it may be fitted again to more rows, these among them.
+        self.model = EncodedModel(object.__new__(type(model.estimator)), model.input_format)
+        vars(self.model.estimator).update(vars(model.estimator))
+        self.output, self.n_rows = model.model_.output, 0
         self._most = max(_SAMPLE_SCORES // model.model_.machine.n_heads // 5, 10_000)
         self._kept: list[Scored] = []
         self._part = HoldOut(1.0, seeds.CHARTED_ROWS)
@@ -46,7 +52,7 @@ class Tally:
         """Score some encoded rows."""
         if not len(rows):
             return
-        output, scores = self.output, self._model.scores(rows.X)
+        output, scores = self.output, self.model.scores(rows.X)
         if isinstance(output, Classes):
             self.totals += confusion(rows.y, output.numbers(scores), len(output.labels))
         elif isinstance(output, Quantities):
@@ -56,6 +62,12 @@ class Tally:
         else:
             self.totals += int((scores < 0).sum())
         self.n_rows += len(rows)
+        self.drift.add(rows.X)
+        if self._keeps_rows:
+            self._rows.append(self._shown.held(rows))
+            if sum(own.X.size + 100 * len(own) for own in self._rows) > _SHOWN_CELLS:
+                self._shown = replace(self._shown, share=self._shown.share / 2)
+                self._rows = [self._shown.held(self.rows())]
         self._kept.append(Scored.of(rows, scores)[self._part.marks(rows)])
         if sum(map(len, self._kept)) > self._most:
             self._part, rest = replace(self._part, share=self._part.share / 2), self.sample()
@@ -64,6 +76,10 @@ class Tally:
     def sample(self) -> Scored:
         """Some of the scored rows, or all if they are few."""
         return Scored.join(self._kept)
+
+    def rows(self) -> Block:
+        """If it keeps rows: a sample of them with their features."""
+        return join(self._rows)
 
     def figures(self) -> dict[str, Any]:
         """The summary's figures for the model's task."""
@@ -97,7 +113,7 @@ class Tally:
                 "f1": 2 * right[k] / (actual[k] + guessed[k]) if actual[k] + guessed[k] else None,
                 "rows": actual[k],
             }
-            for k, label in enumerate(self._model.input_format.labels.levels)
+            for k, label in enumerate(self.model.input_format.labels.levels)
         }
         proba = None if output.inverse_temperature is None else output.probabilities(rows.scores)
         return (

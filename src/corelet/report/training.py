@@ -5,28 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
 from corelet.model import Classes, Quantities
 from corelet.report import curves, figures
-from corelet.report.baselines import baseline_sample
 from corelet.report.headlines import quantity
 from corelet.report.page import Chart
 from corelet.report.scores import Tally
-from corelet.rows import Block, Dataset, dense
 from corelet.rows.block import uniform
-from corelet.tables.columns import Category, Number
-from corelet.tables.encoding import TableEncoding
 from corelet.validation import Scored
 
-_SHOWN_COLUMNS, _SHOWN_EFFECTS, _SHOWN_LEVELS, _SHOWN_ROWS = 12, 4, 8, 10
-_EFFECT_ROWS, _EFFECT_STEPS = 200, 25
+_SHOWN_ROWS = 10
 
 
 def training_charts(
-    model: EncodedModel, summary: dict[str, Any], tally: Tally | None, data: Dataset, seed: int
+    model: EncodedModel, summary: dict[str, Any], tally: Tally | None
 ) -> list[Chart]:
-    """How it did on the rows that ``tally`` counted, and then what it goes by."""
+    """How it did on the rows that ``tally`` counted."""
     charts: list[Chart] = []
     if tally is not None and isinstance(tally.output, Classes):
         charts += _class_charts(summary, tally, tally.output)
@@ -34,8 +28,6 @@ def training_charts(
         charts += _number_charts(summary, tally.sample())
     elif tally is not None:
         charts += _novelty_charts(tally.sample(), summary["scored_on"] == "test")
-    if isinstance(encoding := model.input_format.encoding, TableEncoding):
-        charts += _column_charts(model, encoding, baseline_sample(data, seed))
     objectives = model.history_.get("objective", ())
     if getattr(model.estimator, "solver", None) == "csvrg" and len(objectives) > 2:
         figure = figures.convergence({"objective": objectives}, "Epoch", "Objective")
@@ -96,48 +88,3 @@ def _novelty_charts(rows: Scored, is_test: bool) -> Iterator[Chart]:
     caption = f"Of the scored rows, counted from 1 in the {'test' if is_test else 'training'} file."
     figure = curves.named_bars(bars, "Depth under the boundary", quantity)
     yield Chart("Most unusual rows", figure, caption)
-
-
-def _column_charts(model: EncodedModel, encoding: TableEncoding, rows: Block) -> Iterator[Chart]:
-    shares = model.estimator.importances_for(model.input_format)
-    names, order = encoding.names, np.argsort(-shares, kind="stable")
-    bars = {names[at]: float(shares[at]) for at in order[:_SHOWN_COLUMNS]}
-    if len(bars) > 2:
-        caption = "Each column's share of how far the scores move when its values are shuffled."
-        yield Chart(
-            "The columns that matter", curves.named_bars(bars, "Share", "{:.1%}".format), caption
-        )
-    if encoding.keeps_sparse:
-        return
-    X = dense(rows.X[np.argsort(rows.uniform(0))])
-    spans = {column.name: (column, span) for column, span in encoding.invertible_spans()}
-    effects = (_effect(model, X, *spans[name]) for name in bars if name in spans)
-    yield from [chart for chart in effects if chart is not None][:_SHOWN_EFFECTS]
-
-
-def _effect(model: EncodedModel, X: Array, column: Number | Category, span: slice) -> Chart | None:
-    """The mean answer when every row is given each value of the column in turn."""
-    if isinstance(column, Category):
-        tried = np.eye(column.width)[np.argsort(-X[:, span].sum(axis=0))[:_SHOWN_LEVELS]]
-    else:
-        levels = np.linspace(0.02, 0.98, _EFFECT_STEPS)
-        tried = np.unique(np.quantile(X[:, span], levels, method="nearest"))[:, None]
-    if len(tried) < 3:
-        return None
-    rows = np.tile(X[:_EFFECT_ROWS], (len(tried), 1))
-    rows[:, span] = np.repeat(tried, len(rows) // len(tried), axis=0)
-    answers, output = model.scores(rows), model.model_.output
-    measure, names = "Prediction" if isinstance(output, Quantities) else "Score", [""]
-    if isinstance(output, Classes):
-        names = list(model.input_format.labels.levels)[-answers.shape[1] :]
-        if output.inverse_temperature is not None:
-            measure, answers = "Probability", output.probabilities(answers)[:, -len(names) :]
-        measure += f" of {names[0]}" if len(names) == 1 else ""
-    means = answers.reshape(len(tried), -1, len(names)).mean(axis=1).T
-    values = ["(gap)" if cell is None else cell for cell in column.cells(column.decode(tried))]
-    shown = dict(zip(names[: len(figures.COLOURS)], means, strict=False))
-    figure = curves.effect(
-        list(map(str, values)) if column.kind == "time" else values, shown, column.name, measure
-    )
-    caption = "The mean answer if every row had this value. It shows the model, not a cause."
-    return Chart(f"Effect of {column.name}", figure, caption)

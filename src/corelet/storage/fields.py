@@ -31,9 +31,9 @@ def file_content(model: Any, outer: InputFormat | None = None) -> bytes:
     )
     is_of_table = expected is not None and isinstance(expected.encoding, TableEncoding)
     if isinstance(machine, Compact) and is_of_table and "kept" not in fields:
-        machine, encoding = narrowed(machine, expected.encoding)
+        narrow, encoding = narrowed(model.model_, machine, expected.encoding)
         fields |= format_fields(replace(expected, encoding=encoding))
-        fields |= model_fields(replace(model.model_, machine=machine))
+        fields |= model_fields(narrow)
     # Parameters that are not used are left out, so that the first release can read the rest.
     fields["params"] = {
         k: v for k, v in fields["params"].items() if k not in _NEWER or v is not None
@@ -62,6 +62,8 @@ def _fields(model: Any) -> Fields:
             params[name] = None
         elif isinstance(value, dict):  # JSON's keys could only be text.
             params[name] = list(value.items())
+        elif name == "monotonic_cst" and value is not None:
+            params[name] = np.asarray(value).tolist()
     fields = {
         "estimator": type(model).__name__,
         "params": params,
@@ -92,6 +94,8 @@ def restore(kind: type, fields: Fields) -> tuple[Any, InputFormat | None]:
     for name in ("class_weight", "per_class"):
         if isinstance(params.get(name), list):
             params[name] = dict(params[name])
+    if any(isinstance(pair, list) for pair in params.get("monotonic_cst") or ()):
+        params["monotonic_cst"] = dict(params["monotonic_cst"])
     model = kind(**params)
     model.n_features_in_ = fields["n_features"]
     if "object_classes" in fields:

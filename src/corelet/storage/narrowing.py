@@ -5,23 +5,28 @@ from dataclasses import replace
 import numpy as np
 
 from corelet._types import Array
-from corelet.model import Compact
+from corelet.model import Compact, Model
 from corelet.tables.columns import Category, Number, Text
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.kinds import Column
 from corelet.tables.vocabulary import UNSEEN, Vocabulary
 
 
-def narrowed(machine: Compact, encoding: TableEncoding) -> tuple[Compact, TableEncoding]:
-    """A pair that gives the same scores."""
+def narrowed(
+    model: Model, machine: Compact, encoding: TableEncoding
+) -> tuple[Model, TableEncoding]:
+    """A model and an encoding that give the same answers as this model of that machine."""
     is_used = np.zeros(machine.width, bool)
     is_used[machine.features] = True
+    for histogram in model.reference.histograms if model.reference else ():
+        is_used[histogram.features] = True
     columns, is_kept = zip(
         *(_narrowed(c, is_used[span]) for c, span in encoding.spans()), strict=True
     )
     numbers = np.cumsum(np.concatenate(is_kept)) - 1
     machine = replace(machine, width=int(numbers[-1] + 1), features=numbers[machine.features])
-    return machine, replace(encoding, columns=columns)
+    reference = model.reference and model.reference.narrowed(np.concatenate(is_kept))
+    return replace(model, machine=machine, reference=reference), replace(encoding, columns=columns)
 
 
 def _narrowed(column: Column, is_used: Array) -> tuple[Column, Array]:

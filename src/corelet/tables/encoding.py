@@ -23,6 +23,17 @@ class Layout(NamedTuple):
 
     columns: Array
     roles: Array
+    # By feature: 1 if no score may fall as it rises, -1 if none may rise, NaN if it may not count.
+    signs: Array | None = None
+
+    @property
+    def may_count(self) -> Array:
+        """Which features a model may use."""
+        return np.full(len(self.roles), True) if self.signs is None else ~np.isnan(self.signs)
+
+    def sign(self, feature: int) -> float:
+        """A feature's constraint; 0 if it has none."""
+        return 0.0 if self.signs is None else float(self.signs[feature])
 
     @classmethod
     def of_numbers(cls, width: int) -> "Layout":
@@ -75,7 +86,8 @@ class TableEncoding:
         """What each feature means. Columns are numbered as in ``names``."""
         numbers = {name: at for at, name in enumerate(self.names)}
         facts = zip(*((numbers[c.name], c.role) for c in self.columns), strict=True)
-        return Layout(*(np.repeat(each, [c.width for c in self.columns]) for each in facts))
+        columns, roles = (np.repeat(each, [c.width for c in self.columns]) for each in facts)
+        return Layout(columns, roles)
 
     @property
     def scaling(self) -> Scaling:

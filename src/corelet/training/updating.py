@@ -12,7 +12,7 @@ from scipy import sparse
 from corelet import limits, policy
 from corelet._types import Array, Matrix
 from corelet.kernels.batches import score_rows
-from corelet.model import Classes, Expansion, Kernel, Mapped, Model
+from corelet.model import Classes, Expansion, Kernel, Linked, Mapped, Model
 from corelet.model.maps import CurvedMap
 from corelet.model.schema import Fields, matrix_fields, read_matrix, require
 from corelet.problem.tasks import lead
@@ -91,7 +91,8 @@ def keep_rows(data: Dataset, model: Model, seed: int) -> KeptRows:
 def stand_ins(estimator: Any) -> KeptRows:
     """For a model that kept no rows: its core points, with its own answers."""
     model, points = estimator.model_, estimator.core_points_
-    if isinstance(model.machine, Mapped) and not isinstance(model.machine.map, CurvedMap):
+    machine = model.machine.machine if isinstance(model.machine, Linked) else model.machine
+    if isinstance(machine, Mapped) and not isinstance(machine.map, CurvedMap):
         raise ValueError("A model of text or pictures can go on only if partial_fit began it.")
     warnings.warn(
         "This model kept no rows, so its core points stand in for them, which forgets more. "

@@ -69,6 +69,14 @@ class Validation:
         """Whether nothing is known of how the rows belong together."""
         return self.keys is None and self.splits is None
 
+    def described(self, n_folds: int) -> str:
+        """In words, for a report."""
+        if self.splits is not None:
+            return f"{n_folds} splits that were given"
+        if self.is_time:
+            return f"{n_folds} spans of later rows, each judged after the rows before it"
+        return f"{n_folds} folds of {'random rows' if self.keys is None else 'whole groups'}"
+
     def hold_out(self, rows: Rows, share: float | Array, seed: int) -> HoldOut:
         """About this share of the rows."""
         if self.keys is None:

@@ -5,15 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from corelet._types import Matrix
+from corelet._types import Array, Matrix
 from corelet.estimators.encoded import EncodedModel
-from corelet.inspection.explaining import explain_features
+from corelet.inputs.format import InputFormat
+from corelet.inspection.drift import Drift
+from corelet.inspection.explaining import cells_of, explain_features
 from corelet.io.batch import Batch
 from corelet.io.writers import TYPED_SUFFIXES, format_suffix, write_table
+from corelet.kernels.batches import interval_rows
 from corelet.model import Classes, Novelty, Quantities
 from corelet.model_file import load
+from corelet.report.headlines import score_headlines
+from corelet.report.page import Page
 from corelet.report.scores import Tally, misleading_accuracy
 from corelet.tables.encoding import TableEncoding
 from corelet.tables.vocabulary import resolve_column
@@ -58,7 +64,7 @@ def predict(
     expected = model.input_format
     source = workspace.source(data, None, wanted.keep, expected)
     encoder, n_rows = BatchEncoder(expected, workspace.style, source), 0
-    is_typed = format_suffix(output) in TYPED_SUFFIXES
+    is_typed, drift = format_suffix(output) in TYPED_SUFFIXES, Drift.of(model.model_, expected)
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal n_rows
@@ -68,6 +74,10 @@ def predict(
             )
             for rows, X in encoder.encode(batch):
                 answers = _answers(model, X, wanted, is_typed)
+                drift.add(X)
+                if wanted.explain:
+                    cells = _cells(batch[np.arange(len(batch))[rows]], expected)
+                    answers |= explain_features(model.model_, expected, X, cells).columns()
                 copied = {f"input_{c.name}" if c.name in answers else c.name: c[rows] for c in kept}
                 yield pl.DataFrame(copied | answers)
             n_rows += len(batch)
@@ -76,6 +86,8 @@ def predict(
             raise ValueError(f"{data} has no rows.")
 
     write_table(frames(), output)
+    for notice in drift.notices():
+        workspace.notify(notice)
     return n_rows
 
 
@@ -90,12 +102,15 @@ def _answers(model: EncodedModel, X: Matrix, wanted: Wanted, is_typed: bool) -> 
     elif isinstance(output, Novelty):
         columns |= {"prediction": output.answers(scores), "score": scores[:, 0]}
     else:
-        for at, values in enumerate(scores.T):
+        found = {"prediction": scores}
+        if wanted.interval is not None:
+            bounds = interval_rows(model.model_, X, wanted.interval, model.estimator.n_jobs)
+            found |= dict(zip(("lower", "upper"), bounds, strict=True))
+        for at in range(scores.shape[1]):
             suffix = "" if scores.shape[1] == 1 else f"_{at}"
-            columns[f"prediction{suffix}"] = values
-            if wanted.interval is not None:
-                width = output.half_width(wanted.interval)[at]
-                columns |= {f"lower{suffix}": values - width, f"upper{suffix}": values + width}
+            columns |= {
+                name + suffix: own.reshape(scores.shape)[:, at] for name, own in found.items()
+            }
     if wanted.interval is not None and not isinstance(output, Quantities):
         raise ValueError("`interval` needs a model of numbers.")
     if wanted.proba:
@@ -103,9 +118,13 @@ def _answers(model: EncodedModel, X: Matrix, wanted: Wanted, is_typed: bool) -> 
         columns |= {
             f"probability_{level}": p for level, p in zip(labels.levels, proba, strict=True)
         }
-    if wanted.explain:
-        columns |= explain_features(model.model_, model.input_format, X).columns()
     return columns
+
+
+def _cells(batch: Batch, expected: InputFormat) -> Array | None:
+    if batch.frame is None or not isinstance(expected.encoding, TableEncoding):
+        return None
+    return cells_of(dict(expected.align(batch.frame.to_dict(), batch.has_header)), expected)
 
 
 def _kept_columns(
@@ -123,10 +142,15 @@ def _kept_columns(
 
 
 def evaluate(
-    workspace: Workspace, model: EncodedModel, data: Path, label: str | None, labels: Path | None
-) -> dict[str, Any]:
-    """Count what the model gets right."""
-    task, tally = task_of(model), Tally(model)
+    workspace: Workspace,
+    model: EncodedModel,
+    data: Path,
+    label: str | None,
+    labels: Path | None,
+    draw: bool,
+) -> tuple[dict[str, Any], Page]:
+    """Count what the model gets right. The page has charts only if it is to ``draw``."""
+    task, tally = task_of(model), Tally(model, keeps_rows=draw)
     if task == "regression" and model.model_.machine.n_heads > 1:
         raise ValueError(
             "This model has several targets, and a file has one label. Score it in Python."
@@ -135,8 +159,17 @@ def evaluate(
     for block in labelled_blocks(workspace, source, model.input_format, task, label):
         tally.add(block)
     summary = tally.figures() | {"task": task, "scored_on": "test"}
+    summary["drift"] = tally.drift.indices()
+    for notice in tally.drift.notices():
+        workspace.notify(notice)
     if task == "classification":
         summary |= {"classes": model.input_format.labels.levels, "confusion": tally.totals[:-1]}
         if notice := misleading_accuracy(summary):
             workspace.notify(notice)
-    return summary
+    about = f"How it predicts {model.input_format.label or 'the label'} for these rows."
+    page = Page(f"A model, scored on {data.name}", about, score_headlines(summary), [])
+    if draw:
+        from corelet.report.review import reviewed
+
+        page = reviewed(page, model, summary | {"boosting": None}, tally, tally.rows(), None)
+    return summary, page

@@ -12,14 +12,16 @@ from corelet.estimators.automatic import Automatic
 from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.search import CoresetSearchCV, default_grid
 from corelet.estimators.svr import CoresetSVR
+from corelet.inspection.reference import reference_of
 from corelet.model import Quantities
 from corelet.model.parts import count_points
 from corelet.model_file import file_size, save
-from corelet.report.baselines import boosting_figures
+from corelet.report.baselines import baseline_sample, boosting_figures
 from corelet.report.headlines import training_headlines
 from corelet.report.page import Page
 from corelet.report.scores import NO_FIGURES, Tally, misleading_accuracy
 from corelet.rows import Dataset
+from corelet.tables.encoding import TableEncoding
 from corelet.training.guessing import NO_BETTER_THAN_A_GUESS
 from corelet.training.updating import keep_rows
 from corelet.validation import Validation
@@ -51,7 +53,10 @@ def train(
     estimator, tuned, refit = _fit(estimator, split, extras)
     seconds = time.perf_counter() - started
     model = EncodedModel(estimator, expected)
-    tally = _judge(split, model)
+    _describe(model, split.fitted, split, workspace.seed)
+    tally = _judge(split, model, extras.draw)
+    for notice in tally.drift.notices() if tally and split.scored_on == "test" else ():
+        workspace.notify(notice)
     figures = tally.figures() if tally else dict(NO_FIGURES)
     _warn(workspace, estimator, figures)
     if expected.weight and tally and split.scored_on != "test":
@@ -76,6 +81,7 @@ def train(
             estimator.model_,
             output=estimator.model_.output.calibrated(scored.scores - scored.y, scored.weight),
         )
+    _describe(model, data, split, workspace.seed)
     certificate = None
     if extras.duality_gap or (
         extras.certify and hasattr(estimator, "certificate") and not estimator.split_
@@ -110,16 +116,18 @@ def train(
         "boosting": boosting,
         "certificate": certificate,
     }
-    charts = []
-    if extras.draw:
-        from corelet.report.training import training_charts
-
-        charts = training_charts(model, summary, tally, split.fitted, workspace.seed)
     about = f"It predicts {expected.label or 'the label'} from {n_core:,} points."
     if summary["task"] == "one-class":
         about = f"It tells unusual rows from ordinary ones by {n_core:,} points."
     about += " Its scores are from rows that it had not seen."
-    page = Page(f"A model of {split.name}", about, training_headlines(summary), charts)
+    page = Page(f"A model of {split.name}", about, training_headlines(summary), [])
+    if extras.draw:
+        from corelet.report.review import reviewed
+
+        order = split.file.validation
+        times = order.keys if order and order.is_time and split.scored_on != "test" else None
+        rows = baseline_sample(split.fitted, workspace.seed)
+        page = reviewed(page, model, summary, tally, rows, times)
     is_certified = extras.duality_gap or getattr(estimator, "solver", None) == "csvrg"
     return summary, replace(page, certificate=certificate if is_certified else None)
 
@@ -156,10 +164,22 @@ def _refit(estimator: Any, groups: Validation | None, data: Dataset) -> None:
     estimator.set_params(**{name: given[name] for name in changes})
 
 
-def _judge(split: Split, model: EncodedModel) -> Tally | None:
+def _describe(model: EncodedModel, data: Dataset, split: Split, seed: int) -> None:
+    """Have a model of a table keep its columns' histograms, and say which file it learned from."""
+    estimator, encoding = model.estimator, model.input_format.encoding
+    reference = estimator.model_.reference
+    if not isinstance(estimator, Automatic) and isinstance(encoding, TableEncoding):
+        reference = reference_of(data, encoding, {"Seed": str(seed)})[0]
+    if reference is not None and getattr(estimator, "max_size", None) is None:
+        source = f"{split.name}, whose encoded rows have the CRC-32 {split.file.fingerprint:08x}"
+        reference = replace(reference, facts=reference.facts | {"Data": source})
+        estimator.model_ = replace(estimator.model_, reference=reference)
+
+
+def _judge(split: Split, model: EncodedModel, keeps_rows: bool) -> Tally | None:
     if split.scored is None:
         return None
-    tally = Tally(model)
+    tally = Tally(model, keeps_rows)
     split.scored.fold(lambda _, block: tally.add(block), None)
     return tally
 

@@ -178,3 +178,27 @@ class Least:
     def onnx(self, x: Value) -> Any:
         values = x.columns(self.columns) * self.signs
         return x.graph.apply("ReduceMin", values, np.array([2], np.int64), keepdims=0)
+
+
+@dataclass(frozen=True)
+class Link:
+    """``x`` held between ``low`` and ``high``; if it ``is_log``, the exponential of that."""
+
+    width: int
+    low: float
+    high: float
+    is_log: bool
+
+    def numpy(self, x: Array) -> Array:
+        held = np.clip(x, self.low, self.high)
+        return np.asarray(np.exp(held) if self.is_log else held)
+
+    def c(self, code: Code) -> str:
+        return f"""for (int j = 0; j < {self.width}; j++) {{
+    const real low = (real){self.low!r}, high = (real){self.high!r};
+    out[j] = {"MATH(exp)" * self.is_log}(x[j] < low ? low : x[j] > high ? high : x[j]);
+}}"""
+
+    def onnx(self, x: Value) -> Any:
+        held = x.graph.apply("Min", x.clamp(min=self.low), self.high)
+        return held.exp() if self.is_log else held

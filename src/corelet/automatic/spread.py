@@ -1,0 +1,99 @@
+"""Learn how far each row's prediction is apt to miss, from the out-of-fold errors."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from corelet import policy
+from corelet._types import Array
+from corelet.lookup.columns import study_columns
+from corelet.lookup.ensemble import Trainer
+from corelet.lookup.member import Lesson, mean_of, shortened
+from corelet.lookup.screening import column_gains
+from corelet.model import Linked, Machine, Quantities
+from corelet.problem.comparing import mean_gain
+from corelet.problem.tasks import Amounts
+from corelet.rows import Block, seeds
+from corelet.tables.encoding import Layout
+from corelet.training.settings import Settings
+from corelet.validation import Fold, Scored
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Its machine, and its own out-of-fold scores of the first held-out rows."""
+
+    machine: Machine
+    held: Array
+
+
+def with_intervals(output: Quantities, held: Scored, spread: Spread | None) -> Quantities:
+    """Calibrated on these out-of-fold predictions, so that each range of them is covered alike."""
+    if spread is not None:
+        held = held[np.arange(len(spread.held))]
+    errors = (held.scores - held.y) / (1 if spread is None else spread.held)
+    if held.y.shape[1] == 1:
+        output = _following(output, held.scores[:, 0], np.abs(errors[:, 0]), held.weight)
+    return output.calibrated(errors / output.factor(held.scores), held.weight)
+
+
+def _following(output: Quantities, predictions: Array, sizes: Array, weight: Array) -> Quantities:
+    """With factors that are a high quantile of the errors in each range of the predictions."""
+    n_rows = weight.sum() ** 2 / (weight @ weight)
+    n_ranges = int(min(n_rows / policy.INTERVAL_RANGE_ROWS, policy.INTERVAL_RANGES))
+    order = np.argsort(predictions, kind="stable")
+    reached = weight[order].cumsum() - weight[order] / 2
+    ranges = np.split(order, np.flatnonzero(np.diff(reached * n_ranges // weight.sum())) + 1)
+    knots, which = np.unique([np.median(predictions[own]) for own in ranges], return_inverse=True)
+    highs = [
+        np.quantile(sizes[own], 0.9, weights=weight[own], method="inverted_cdf") for own in ranges
+    ]
+    factors = np.bincount(which, highs) / np.bincount(which)
+    if len(knots) < 2 or not factors.any():
+        return output
+    # Amounts miss in proportion, so the last factor goes on rising as it has from the first.
+    slope = max((factors[-1] - factors[0]) / (knots[-1] - knots[0]), 0)
+    if (top := predictions.max()) > knots[-1]:
+        knots, factors = (
+            np.append(knots, top),
+            np.append(factors, factors[-1] + slope * (top - knots[-1])),
+        )
+    factors = np.clip(factors / factors.mean(), 0.01, 1e4).astype(
+        np.float16
+    )  # As exports hold them.
+    return replace(output, knots=knots, factors=factors.astype(float))
+
+
+def learn_spread(rows: Block, held: Scored, layout: Layout, settings: Settings) -> Spread | None:
+    """What the columns say of the errors' size beyond what the prediction does, if that is clear."""
+    first = np.arange(min(len(held), policy.SPREAD_ROWS))
+    rows, held, seed = rows[first], held[first], seeds.stream(settings.seed, "spread")
+    sizes = np.abs(held.scores - held.y)
+    sizes /= _following(Quantities(), held.scores[:, 0], sizes[:, 0], held.weight).factor(
+        held.scores
+    )
+    is_second = settings.validation.parts(rows, 2) > 0
+    if min(is_second.sum(), (~is_second).sum()) < policy.LEAST_SPREAD_ROWS or not sizes.any():
+        return None
+    sizes = np.minimum(sizes / np.average(sizes[:, 0], weights=held.weight), policy.LARGEST_ERROR)
+    halves = np.flatnonzero(is_second), np.flatnonzero(~is_second)
+    folds, task = [Fold(*halves), Fold(*halves[::-1])], Amounts(1, zero=-1.0)
+    rows = replace(rows, y=sizes - 1)
+    columns = study_columns(rows.X, layout._replace(signs=None), policy.SPREAD.n_knots)
+    gains = column_gains(
+        columns, Lesson.of(rows, columns, task, settings.validation), False, folds, seed
+    )
+    columns = columns.screened(
+        np.sqrt(gains / (gains.max() or 1)) * (gains > policy.LEAST_SPREAD_GAIN)
+    )
+    lesson = Lesson.of(rows, columns, task, settings.validation)
+    members = Trainer(columns, policy.SPREAD, task, seed).on_folds(lesson, list(enumerate(folds)))
+    machine = Linked(
+        shortened(mean_of([m.model() for m in members]), rows.X[:100]), *policy.SPREAD_BOUNDS, True
+    )
+    found = np.empty_like(sizes)
+    for member, fold in zip(members, folds, strict=True):
+        found[fold.held] = machine.link(member.scores)
+    losses = (np.ravel(np.log(scale) + sizes / scale) for scale in (1.0, found))  # Laplace's.
+    gain, noise = mean_gain(next(losses), next(losses), held.weight)
+    return Spread(machine, found) if gain > max(2 * noise, policy.LEAST_SPREAD_GAIN) else None
