@@ -85,8 +85,10 @@ class Drift:
     def __init__(self, histograms: tuple[Histogram, ...], encoding: Encoding) -> None:
         self._histograms, self._encoding, self.n_rows = histograms, encoding, 0
         self._counts = [np.zeros(len(own.counts), int) for own in histograms]
-        columns, names = (encoding.layout.columns, encoding.names) if histograms else ([], [])
-        self._names = [names[columns[own.features[0]]] for own in histograms]
+        self._names: list[str] = []
+        if histograms:
+            columns, names = encoding.layout.columns, encoding.names
+            self._names = [names[columns[own.features[0]]] for own in histograms]
 
     @classmethod
     def of(cls, model: Model, expected: InputFormat) -> "Drift":

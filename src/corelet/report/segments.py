@@ -128,6 +128,6 @@ class Segments:
 
 def _ranges(values: Array, count: int) -> list[Array]:
     """The offsets in up to so many ranges of about equally many values."""
-    edges = np.quantile(values, np.arange(1, count) / count, method="lower") if len(values) else []
+    edges = np.quantile(values, np.arange(1, count) / count, method="lower")
     which = np.searchsorted(edges, values)
     return [np.flatnonzero(which == at) for at in np.unique(which)]

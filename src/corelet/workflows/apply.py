@@ -160,8 +160,8 @@ def evaluate(
         tally.add(block)
     summary = tally.figures() | {"task": task, "scored_on": "test"}
     summary["drift"] = tally.drift.indices()
-    for notice in tally.drift.notices():
-        workspace.notify(notice)
+    for doubt in tally.drift.notices():
+        workspace.notify(doubt)
     if task == "classification":
         summary |= {"classes": model.input_format.labels.levels, "confusion": tally.totals[:-1]}
         if notice := misleading_accuracy(summary):
