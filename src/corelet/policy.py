@@ -197,8 +197,18 @@ SMOOTH = replace(
 )
 # For pixels and the like: many columns that all matter a little.
 WIDE_ROWS = replace(SMOOTH, n_knots=0, focus=0.0, noise=0.5, length=1.0)
-# Constrained numbers act through units alone, so there are more of those.
-MONOTONE = replace(GENERAL, rank=16, n_units=15, head_rate=0.1, curve_rate=0.06)
+# Constrained numbers act through units alone, so there are more of those. Calm steps cost no
+# accuracy there, and halve how much the columns' contributions differ between seeds.
+MONOTONE = replace(
+    GENERAL,
+    rank=16,
+    n_units=15,
+    batch=1024,
+    direction_rate=0.02,
+    curve_rate=0.02,
+    coef_rate=0.1,
+    head_rate=0.1,
+)
 # A small one, for the size of the errors.
 SPREAD = replace(
     GENERAL, rank=8, n_points=16, n_knots=10, n_coarse_knots=4, length=0.5, patience=1.2
@@ -241,8 +251,9 @@ LEAST_SPREAD_GAIN = 0.005
 
 # Reasons and drift ------------------------------------------------------------------------------
 
-# The background has up to so many rows, each the mean of at least so many, from so many in all.
-BACKGROUND_ROWS, BACKGROUND_MEMBERS, BACKGROUND_SAMPLE = 24, 5, 2000
+# The background has so many rows, or more for many scores. Each is the mean of so many, which are
+# found among so many.
+BACKGROUND_ROWS, BACKGROUND_MEMBERS, BACKGROUND_SAMPLE = 16, 5, 2000
 # Of a larger background that a user gives, so many rows stand for all.
 MOST_BACKGROUND_ROWS = 100
 # Histograms are of so many rows, in up to so many bins or levels, of at least so many rows each.

@@ -59,7 +59,8 @@ class Search:
     @cached_property
     def gains(self) -> Array:
         """Each column's share of what small trees gain from it; 0 for one that does not help."""
-        task, validation, seed = self.contest.task, self.settings.validation, self.settings.seed
+        # No seed has a say, or it would decide which of two alike columns gets the credit.
+        task, validation, seed = self.contest.task, self.settings.validation, 0
         rows = self.rows.thin(
             2.5 * policy.SCREENING_ROWS / len(self.rows), seeds.stream(seed, "screened rows")
         )

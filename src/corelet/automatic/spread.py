@@ -27,14 +27,28 @@ class Spread:
     held: Array
 
 
-def with_intervals(output: Quantities, held: Scored, spread: Spread | None) -> Quantities:
-    """Calibrated on these out-of-fold predictions, so that each range of them is covered alike."""
+def with_intervals(
+    output: Quantities, held: Scored, spread: Spread | None, n_spans: int
+) -> Quantities:
+    """Calibrated on these out-of-fold predictions, so that each range of them is covered alike.
+
+    If they are of several spans of time, the next may be as hard as the hardest, which then counts.
+    """
     if spread is not None:
         held = held[np.arange(len(spread.held))]
     errors = (held.scores - held.y) / (1 if spread is None else spread.held)
     if held.y.shape[1] == 1:
         output = _following(output, held.scores[:, 0], np.abs(errors[:, 0]), held.weight)
-    return output.calibrated(errors / output.factor(held.scores), held.weight)
+    errors = np.abs(errors) / output.factor(held.scores)
+    if n_spans > 1 and len(errors) >= n_spans * policy.LEAST_SPREAD_ROWS / 2:
+        spans = np.array_split(errors, n_spans)
+        hardest = np.max(
+            [np.quantile(span, policy.USUAL_COVERAGE, axis=0) for span in spans], axis=0
+        )
+        errors *= np.maximum(
+            hardest / (np.quantile(errors, policy.USUAL_COVERAGE, axis=0) + 1e-300), 1
+        )
+    return output.calibrated(errors, held.weight)
 
 
 def _following(output: Quantities, predictions: Array, sizes: Array, weight: Array) -> Quantities:
@@ -46,7 +60,8 @@ def _following(output: Quantities, predictions: Array, sizes: Array, weight: Arr
     ranges = np.split(order, np.flatnonzero(np.diff(reached * n_ranges // weight.sum())) + 1)
     knots, which = np.unique([np.median(predictions[own]) for own in ranges], return_inverse=True)
     highs = [
-        np.quantile(sizes[own], 0.9, weights=weight[own], method="inverted_cdf") for own in ranges
+        np.quantile(sizes[own], policy.USUAL_COVERAGE, weights=weight[own], method="inverted_cdf")
+        for own in ranges
     ]
     factors = np.bincount(which, highs) / np.bincount(which)
     if len(knots) < 2 or not factors.any():
@@ -73,6 +88,8 @@ def learn_spread(rows: Block, held: Scored, layout: Layout, settings: Settings) 
         held.scores
     )
     is_second = settings.validation.parts(rows, 2) > 0
+    if settings.validation.is_time:  # The folds come in order, so these are two spans of time.
+        is_second = first >= len(first) / 2
     if min(is_second.sum(), (~is_second).sum()) < policy.LEAST_SPREAD_ROWS or not sizes.any():
         return None
     sizes = np.minimum(sizes / np.average(sizes[:, 0], weights=held.weight), policy.LARGEST_ERROR)

@@ -150,10 +150,11 @@ class Automatic(Updatable):
     ) -> None:
         """Keep the chosen machine, or if that passes a limit, a student of it."""
         held, limits, encoding = choice.blend.held, Limits.of(self), source.encoding
+        self._n_spans = choice.n_folds if settings.validation.is_time else 1
         validation = settings.validation.described(choice.n_folds)
         seed = self.random_state if isinstance(self.random_state, Integral) else "not fixed"
         counts, X = reference_of(data, encoding, {"Validation": validation, "Seed": str(seed)})
-        reference = with_background(counts, X, encoding)
+        reference = with_background(counts, X, encoding, choice.machine.n_heads)
         model = self._model(choice.machine, held, choice.spread)
         self.__dict__.update(fitted_state(model, reference, layout, X))
         if limits.excess(self, source) <= 0:
@@ -457,5 +458,5 @@ class CoresetRegressor(Regressor, Automatic):
         if self._is_non_negative:
             machine, scores = non_negative(machine), np.maximum(scores, 0)
         output = Quantities(self._is_flat, is_non_negative=self._is_non_negative)
-        output = with_intervals(output, replace(held, scores=scores, y=y), spread)
+        output = with_intervals(output, replace(held, scores=scores, y=y), spread, self._n_spans)
         return Model(machine, output, spread.machine if spread else None)

@@ -97,7 +97,7 @@ def shrink(
         )
         facts = {"Method": f"shrunk from a {type(model).__name__}", "Seed": str(random_state)}
         counts, sample = reference_of(data, encoding, facts)
-        reference = limits.affordable(with_background(counts, sample, encoding))
+        reference = limits.affordable(with_background(counts, sample, encoding, task.n_heads))
         is_non_negative = not has_classes and (scale * scores + offset).min() > -1e-9 * scale
 
         def state(student: Compact) -> State:

@@ -12,10 +12,11 @@ from corelet.rows import dense
 from corelet.tables.encoding import Layout
 
 
-def summary_of(X: Matrix, layout: Layout) -> Matrix | None:
+def summary_of(X: Matrix, layout: Layout, n_heads: int) -> Matrix | None:
     """Means of groups of alike rows, without text. No model and no seed has a say in them."""
     n_rows = X.shape[0]
-    if not (count := min(policy.BACKGROUND_ROWS, n_rows // policy.BACKGROUND_MEMBERS)):
+    wanted = int(np.clip(4 * n_heads, policy.BACKGROUND_ROWS, 3 * policy.BACKGROUND_ROWS))
+    if not (count := min(wanted, n_rows // policy.BACKGROUND_MEMBERS)):
         return None
     is_shown = layout.roles != "text"
     used = np.flatnonzero(is_shown & (np.ravel(dense(abs(X).sum(axis=0))) > 0))[
@@ -54,7 +55,7 @@ def matching_weights(scores: Array, mean: Array) -> Array:
     moments = np.vstack([np.ones(count), (scores - mean).T / (scores.std() or 1)])
     terms = np.vstack([firmness * moments, np.eye(count)])
     wanted = np.r_[firmness, 0 * mean, np.full(count, 1 / count)]
-    if len(mean) > count / 4:  # So few rows cannot match so many scores.
+    if len(mean) > count / 2:  # So few rows cannot match so many scores.
         return np.full(count, 1 / count)
     weights = nnls(terms, wanted)[0]
     return np.asarray(weights / weights.sum())

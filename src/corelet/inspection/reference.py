@@ -37,9 +37,9 @@ def reference_of(
     return Reference(histograms_of(X, low, high, encoding), facts=facts), X[order]
 
 
-def with_background(reference: Reference, X: Matrix, encoding: Encoding) -> Reference:
+def with_background(reference: Reference, X: Matrix, encoding: Encoding, n_heads: int) -> Reference:
     """With a summary of these rows, still without its weights."""
-    return replace(reference, background=summary_of(X, encoding.layout))
+    return replace(reference, background=summary_of(X, encoding.layout, n_heads))
 
 
 def referring(model: Model, reference: Reference | None, X: Matrix) -> Model:
