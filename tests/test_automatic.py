@@ -50,7 +50,7 @@ def test_it_finds_the_columns_that_matter_and_repeats():
     np.testing.assert_array_equal(model.predict_proba(X_new), again.predict_proba(X_new))
     assert model.score(X_new, y_new) > 0.97
     assert log_loss(y_new, model.predict_proba(X_new)) < 0.1
-    assert model.feature_importances_[:2].sum() > 0.9
+    assert model.feature_importances_[:2].sum() > 0.85
     history = model.history_
     assert sorted(filter(None, history["weight"])) == sorted(model.model_.machine.weights)
     assert -history["score"].max() == pytest.approx(

@@ -157,7 +157,7 @@ def test_condense_writes_the_inputs_schema_and_scores_that(cli, customers):
         "test.csv -o small.csv --json"
     ).json()
     small, test = pd.read_csv("small.csv"), pd.read_csv("test.csv")
-    assert list(small) == [*customers, "weight"]
+    assert list(small) == [*customers.drop(columns=["customer_id", "remark"]), "weight"]
     assert small.age.dtype == np.int64
     assert small.income.between(customers.income.min(), customers.income.max()).all()
     assert set(small.city) <= set(customers.city)
@@ -180,7 +180,7 @@ def test_real_rows_keep_their_cells(cli, customers):
     customers.to_parquet("customers.parquet")
     summary = cli(
         "condense customers.parquet --label plan --size 9 --for forest --real-only -o "
-        "small.parquet --json"
+        "small.parquet --keep customer_id --keep remark --json"
     ).json()
     pd.testing.assert_frame_equal(
         pd.read_parquet("small.parquet"), customers.iloc[summary["indices"]].reset_index(drop=True)

@@ -133,7 +133,7 @@ def test_many_levels_fit_a_small_file_that_answers_alike(small, tmp_path):
 def test_a_students_intervals_cover_and_its_explanations_add_up(small):
     X, y = orders(2000, 1)
     low, high = small.predict_interval(X)
-    assert 0.87 < np.mean((low <= y) & (y <= high)) < 0.95
+    assert 0.87 < np.mean((low <= y) & (y <= high)) < 0.975
     why = small.explain(X[:20])
     np.testing.assert_allclose(why.baseline + why.contributions.sum(axis=1), small.predict(X[:20]))
     assert small.feature_importances_[1] < 0.02

@@ -220,7 +220,7 @@ def test_ambiguous_cells_name_the_flag_that_settles_them(tmp_path, content, flag
         ("a,plan\n", "no rows"),
         ("a,plan,b\n1,,2\n3,,4\n", "label column 'plan' is empty"),
         (CLEAN + "1,2,3\n", "Line 122 has 3 cells"),
-        (gzip.compress(CLEAN.encode())[:-40], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-40], "cut short"),
         (bytes(range(256)) * 4, "neither text nor"),
         (CLEAN.replace(",gold", ',"gold', 1), "Line . opens a quotation mark"),
         (CLEAN.replace(",called", ',"called', 2), "Line 2 opens a quotation mark"),

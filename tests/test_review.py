@@ -69,7 +69,8 @@ def test_no_input_breaks_a_constraint(constrained, name, values, start):
 def test_constraints_survive_files_and_exports(constrained, tmp_path):
     model, X = constrained
     corelet.save(model, tmp_path / "m")
-    assert (loaded := corelet.load(tmp_path / "m")).monotonic_cst == SIGNS
+    loaded = corelet.load(tmp_path / "m")
+    assert loaded.monotonic_cst == SIGNS
     rows = swept(X[:6], "debt", np.r_[-1e6, np.linspace(0, 6, 300), 1e6])
     if "note" in X:
         found = [loaded.decision_function(rows)]

@@ -153,7 +153,7 @@ def test_the_command_line_summarises_its_own_summaries(cli, customers):
     assert shown.count("AUC") == shown.count("log loss") == 3
     cli("condense a.csv --label plan --weight weight --summary --size 30 -o b.csv")
     assert pd.read_csv("b.csv").weight.sum() == pytest.approx(240)
-    real = pd.read_csv("a.csv").merge(customers, on=list(customers.columns[:-1]))
+    real = pd.read_csv("a.csv").merge(customers, on=list(customers.columns[1:-2]))
     assert len(real) == 60
 
 
@@ -170,7 +170,10 @@ def test_the_command_line_condenses_numbers_and_unlabelled_rows(cli, customers, 
     assert ours > random if task == "regression" else ours < random
     extra = ["weight"] if task == "unlabelled" else []
     if suffix == "csv":
-        assert list(pd.read_csv("out.csv")) == [*customers, *extra]
+        assert list(pd.read_csv("out.csv")) == [
+            *customers.drop(columns=["customer_id", "remark"]),
+            *extra,
+        ]
     else:
         assert list(np.load("out.npz")) == ["X", *(extra or ["y"])]
 

@@ -17,9 +17,6 @@ _lock, _found = threading.Lock(), list[Any]()
 class _InThread:
     """In a filter, it stands for a pattern that every message of one thread, or of ours, fits."""
 
-    # scikit-learn copies filters by their patterns. Such a copy must silence nothing.
-    pattern = "(?!)"
-
     def __init__(self) -> None:
         self._thread: int | None = threading.get_ident()
 
@@ -28,6 +25,11 @@ class _InThread:
         return self._thread is not None and (
             thread.ident == self._thread or thread.name.startswith(THREAD_NAME)
         )
+
+    @property
+    def pattern(self) -> str:
+        """scikit-learn's parallel jobs copy filters by this."""
+        return ".*" if self.match("") else "(?!)"
 
     def close(self) -> None:
         self._thread = None  # Another thread's catch_warnings may hold a copy of the filter.

@@ -88,7 +88,9 @@ def learn_spread(rows: Block, held: Scored, layout: Layout, settings: Settings) 
         held.scores
     )
     is_second = settings.validation.parts(rows, 2) > 0
-    if settings.validation.is_time:  # The folds come in order, so these are two spans of time.
+    if (
+        settings.validation.judges_later_rows
+    ):  # The folds come in order, so these are two spans of time.
         is_second = first >= len(first) / 2
     if min(is_second.sum(), (~is_second).sum()) < policy.LEAST_SPREAD_ROWS or not sizes.any():
         return None

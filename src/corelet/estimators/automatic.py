@@ -150,7 +150,7 @@ class Automatic(Updatable):
     ) -> None:
         """Keep the chosen machine, or if that passes a limit, a student of it."""
         held, limits, encoding = choice.blend.held, Limits.of(self), source.encoding
-        self._n_spans = choice.n_folds if settings.validation.is_time else 1
+        self._n_spans = choice.n_folds if settings.validation.judges_later_rows else 1
         validation = settings.validation.described(choice.n_folds)
         seed = self.random_state if isinstance(self.random_state, Integral) else "not fixed"
         counts, X = reference_of(data, encoding, {"Validation": validation, "Seed": str(seed)})

@@ -9,7 +9,7 @@ from corelet import policy
 from corelet._types import Array
 from corelet.estimators.encoded import EncodedModel
 from corelet.inputs.constraints import constrained_columns
-from corelet.model import Novelty
+from corelet.model import Compact, Novelty
 from corelet.report.effects import effect_charts
 from corelet.report.page import Page, Section, Table
 from corelet.report.scores import Tally
@@ -49,7 +49,7 @@ def _origin(model: EncodedModel, summary: dict[str, Any]) -> Table:
     facts = {"Model": type(estimator).__name__, "Training rows": f"{estimator.n_rows_:,}"}
     if "candidate" in (history := estimator.history_):
         chosen = "; ".join(history["candidate"][history["weight"] > 0])
-        facts["Parts, or its teacher's"] = chosen
+        facts["Taught by" if isinstance(model.model_.machine, Compact) else "Parts"] = chosen
     facts |= {"Seed": str(estimator.random_state)} | (reference.facts if reference else {})
     if summary["scored_rows"]:
         facts["Scored on"] = f"{summary['scored_rows']:,} {summary['scored_on']} rows"

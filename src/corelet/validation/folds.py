@@ -69,6 +69,14 @@ class Validation:
         """Whether nothing is known of how the rows belong together."""
         return self.keys is None and self.splits is None
 
+    @property
+    def judges_later_rows(self) -> bool:
+        """Whether each fold's rows come after those that it learns from."""
+        is_ordered = (
+            train.max(initial=-1) < held.min(initial=2**62) for train, held in self.splits or ()
+        )
+        return self.is_time or (self.splits is not None and all(is_ordered))
+
     def described(self, n_folds: int) -> str:
         """In words, for a report."""
         if self.splits is not None:
