@@ -42,8 +42,8 @@ void start(void) {
     run();
     call(0x18, (void *)0x20026);
 }
-__attribute__((section(".vectors"), used)) static const struct { uint32_t stack; void (*reset)(void); }
-    vectors = {0x20004000, start};
+__attribute__((section(".vectors"), used))
+static const struct { uint32_t stack; void (*reset)(void); } vectors = {0x20004000, start};
 """,
     "avr": r"""
 #include <avr/interrupt.h>
@@ -73,7 +73,8 @@ _RUN = r"""
 static const cell rows[][WIDTH] STORED = {ROWS};
 static void print(int32_t value) {
     put('=');
-    for (int shift = 28; shift >= 0; shift -= 4) put("0123456789abcdef"[(uint32_t)value >> shift & 15]);
+    for (int shift = 28; shift >= 0; shift -= 4)
+        put("0123456789abcdef"[(uint32_t)value >> shift & 15]);
     put('\n');
 }
 static void run(void) {
@@ -131,7 +132,7 @@ class Program(NamedTuple):
         )
 
     def run(self, board, rows):
-        """For each row: its instructions on the M0 or its cycles on the AVR, and what it printed."""
+        """For each row: the M0's instructions or the AVR's cycles, and what it printed."""
         texts = ("{" + ",".join(map(repr, row)) + "}" for row in np.asarray(rows).tolist())
         main = _RUN.replace("ROWS", ",\n".join(texts)).replace("WIDTH", str(np.shape(rows)[1]))
         main = main.replace("PREDICT", self.predict).replace("MORE", self.more)
@@ -142,7 +143,8 @@ class Program(NamedTuple):
             ),
             "m0": (
                 [*M0, "-Tlayout.ld"],
-                "qemu-system-arm -M microbit -semihosting -icount shift=6 -nographic -monitor none -serial none -kernel main",
+                "qemu-system-arm -M microbit -semihosting -icount shift=6 -nographic "
+                "-monitor none -serial none -kernel main",
             ),
             "avr": (AVR, "simavr -m atmega328p -f 16000000 main"),
         }[board]

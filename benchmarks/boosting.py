@@ -159,11 +159,16 @@ def predicting(options):
 
 PARTS = {part.__name__: part for part in (tables, networks, noise, rules, predicting)}
 
-if __name__ == "__main__":
-    parser = arguments(__doc__, PARTS)
+
+def main(description, parts):
+    parser = arguments(description, parts)
     parser.add_argument("--results", type=Path, default=Path("results"), help="kept between runs")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print_machine()
     for part in options.only:
-        PARTS[part](options)
+        parts[part](options)
+
+
+if __name__ == "__main__":
+    main(__doc__, PARTS)

@@ -1,20 +1,19 @@
 """Small models: their loss within each budget, and their cost on a Cortex-M0 and an ATmega328P."""
 
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from boards import Program, integer_rows
-from boosting import geometric_mean, results_of, stored
+from boosting import geometric_mean, main, results_of, stored
 from learners import BUDGETS, ours
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from tables import SUITE, sampled_split
-from tasks import arguments, load_task, print_header, print_machine, print_row, timed
+from tasks import load_task, print_header, print_row, timed
 
 import corelet
 from corelet.model_file import file_size
@@ -155,10 +154,4 @@ def wide(options):
 PARTS = {part.__name__: part for part in (tables, chips, wide)}
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, PARTS)
-    parser.add_argument("--results", type=Path, default=Path("results"), help="kept between runs")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    print_machine()
-    for part in options.only:
-        PARTS[part](options)
+    main(__doc__, PARTS)

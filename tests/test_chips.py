@@ -10,6 +10,7 @@ import pytest
 from boards import AVR, M0, Program, integer_rows
 from oracles import blobs
 from sklearn.base import clone, is_classifier
+from sklearn.pipeline import make_pipeline
 from test_standalone import AWKWARD, table
 
 import corelet
@@ -136,6 +137,27 @@ def test_the_headers_example_works_from_a_sketch(exported):
         "m.o",
     ]
     subprocess.run(command, cwd=program.folder, check=True)
+
+
+def test_a_dates_hour_is_a_column_of_its_own_and_may_be_missing(tmp_path):
+    at = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(900) * 433, "min"))
+    X = pd.DataFrame({"at": at.mask(at.index % 7 == 0), "at_hour": np.arange(900) % 5})
+    y = np.where(X["at"].isna(), 4, np.cos(at.dt.hour / 4)) + X.at_hour
+    model = CoresetRegressor(max_flash="2kB", effort="fast", random_state=0).fit(X, y)
+    with pytest.warns(UserWarning, match="also takes 'at_(hour .derived|weekday)"):
+        corelet.export(model, tmp_path / "m.c")
+    days = (X["at"] - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    rows = X.assign(at=days, at_weekday=(days + 3) // 1 % 7 / 7, **{"at_hour (derived)": days % 1})
+    found = Program(tmp_path).run("host", integer_rows(tmp_path, rows))[1][:, 0]
+    assert np.corrcoef([found, model.predict(X), y]).min() > 0.99
+
+
+def test_a_chips_model_behind_an_encoder_is_refused(tmp_path):
+    model = make_pipeline(corelet.TableEncoder(), CoresetRegressor(max_flash="2kB")).fit(
+        *customers(0)
+    )
+    with pytest.raises(TypeError, match="encodes a table itself"):
+        corelet.export(model, tmp_path / "m.c")
 
 
 def test_names_that_clash_or_look_like_code_stay_apart(tmp_path):

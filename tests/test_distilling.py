@@ -21,6 +21,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -253,3 +254,30 @@ def test_shrink_names_what_it_cannot_take():
         shrink(StandardScaler().fit(X), X)
     with pytest.raises(ValueError, match="more rows"):
         shrink(Ridge().fit(X, y), X[:3])
+
+
+def test_shrink_keeps_a_teachers_constraints_and_threshold():
+    X, y = blobs(600, n_classes=2)
+    signs = [1, -1] + [0] * (X.shape[1] - 2)
+    teacher = HistGradientBoostingClassifier(max_iter=10, monotonic_cst=signs).fit(X, y)
+    model = shrink(teacher, X, max_flash="2kB", random_state=0)
+    rows = np.repeat(X[:10], 19, axis=0)
+    rows[:, 1] = np.tile(np.linspace(-4, 4, 19), 10)
+    assert np.diff(model.decision_function(rows).reshape(10, -1)).max() < 1e-9
+    assert model.monotonic_cst == signs
+    fixed = FixedThresholdClassifier(LogisticRegression(), threshold=0.1).fit(X, y)
+    assert shrink(fixed, X, random_state=0).threshold_ == 0.1
+
+
+def test_one_far_cell_costs_a_column_nothing():
+    X = np.random.default_rng(0).random((500, 2))
+    y, X[7, 0] = np.sin(6 * X[:, 0]), 999_999_999
+    assert CoresetRegressor(max_flash="2kB", random_state=0).fit(X, y).score(X[8:], y[8:]) > 0.97
+
+
+def test_the_points_of_a_very_wide_model_are_sparse():
+    X, y = orders(6000)
+    X["shop"] += np.where(np.arange(6000) % 2, "", "b")
+    model = CoresetRegressor(effort="fast", random_state=0).fit(X, y)
+    assert sparse.issparse(model.core_points_)
+    assert set(model.explain(X[:4]).point_rows["shop"]) <= set(X.shop)

@@ -315,3 +315,10 @@ def test_text_beside_hundreds_of_numbers_stays_sparse():
     X = pd.DataFrame(rng.normal(size=(30, 700))).add_prefix("n")
     X = X.assign(note=[f"call number {n} of the day" for n in range(30)])
     assert TableEncoder(rich=True).fit_transform(X).nnz < 30 * 1000
+
+
+def test_millions_beside_plain_amounts_and_seasons_beside_months():
+    found = read([f"${n}.5m" if n % 2 else f"${n + 1}50,000" for n in N])
+    np.testing.assert_allclose(found, np.where(N % 2, 1e6 * (N + 0.5), 1e5 * N + 1.5e5))
+    seasons = pd.DataFrame({"c": [f"20{n % 20:02}-{n % 20 + 1:02}" for n in range(200)]})
+    assert TableEncoder().fit(seasons).kinds_ == {"c": "category"}

@@ -302,3 +302,22 @@ def test_the_command_line_constrains_explains_warns_and_reports(cli):
     cli("train a.csv -o plain")
     assert "'day'" in cli("predict plain b.csv -o p.csv").err
     assert not cli("predict plain a.csv -o p.csv").err
+
+
+def test_a_loaded_model_goes_on_learning_with_its_columns(cli):
+    X, y = loans(400)
+    X.insert(0, "risk", y)
+    X.to_csv("a.csv", index=False)
+    cli("train a.csv --label 0 --increasing 1 --effort fast --updatable -o m")
+    model = corelet.load("m")
+    for fit in (model.partial_fit, model.fit):
+        assert max(fit(X, y).drift(X).values()) < 0.05
+        assert np.diff(model.predict(swept(X[:1], "debt", np.linspace(0, 6, 19)))).min() >= -1e-9
+
+
+def test_the_reference_counts_rows_by_their_weights():
+    X, y = claims(3000)
+    model = CoresetRegressor(effort="fast", random_state=0).fit(X, y, np.where(X[:, 0] > 0, 30, 1))
+    common = X[X[:, 0] > 0]
+    assert model.drift(X)["x0"] > 0.25 > model.drift(common)["x0"]
+    assert model.explain(X[:1]).baseline[0] == pytest.approx(model.predict(common).mean(), rel=0.06)

@@ -237,7 +237,7 @@ WIDE_SPREAD = 25
 
 # Amounts and intervals --------------------------------------------------------------------------
 
-# A log link is tried for a target of this skewness. It predicts within these logarithms of the mean.
+# A log link is tried for a target of this skewness. Its logarithms lie within these bounds.
 SKEWED, LOG_BOUNDS = 0.8, (-20.0, 8.0)
 # The coverage of intervals where none can be asked for: in a report, in ONNX and in integer C.
 USUAL_COVERAGE = 0.9

@@ -80,7 +80,7 @@ def _following(output: Quantities, predictions: Array, sizes: Array, weight: Arr
 
 
 def learn_spread(rows: Block, held: Scored, layout: Layout, settings: Settings) -> Spread | None:
-    """What the columns say of the errors' size beyond what the prediction does, if that is clear."""
+    """What the columns say of the errors' size beyond the prediction, if that is clear."""
     first = np.arange(min(len(held), policy.SPREAD_ROWS))
     rows, held, seed = rows[first], held[first], seeds.stream(settings.seed, "spread")
     sizes = np.abs(held.scores - held.y)

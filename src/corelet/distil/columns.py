@@ -17,6 +17,8 @@ from corelet.tables.encoding import Layout, Scaling
 
 # Integers stay so small that the distance between any two fits an int32_t.
 _LARGEST = 2**30 - 2**21
+# A few values that are so many times the usual ones may pass that, or they would cost all decimals.
+_FAR = 1000
 
 
 @dataclass(frozen=True)
@@ -116,21 +118,24 @@ def _number(
     values = seen.astype(float) * scale + offset
     knots = quantile_knots(values, counts, n_knots)[0] if len(values) > 1 else values
     noise = 4 * np.finfo(x.dtype).eps * (np.abs(seen) * scale + np.abs(values))
-    unit = 10.0 ** -_decimals(values, knots, noise)
+    usual = np.quantile(np.abs(values), 0.99, weights=counts, method="inverted_cdf")
+    unit = 10.0 ** -_decimals(
+        values, knots, noise, min(np.abs(values).max(), _FAR * usual or np.inf)
+    )
     median = int(np.searchsorted(np.cumsum(counts), counts.sum() / 2))
     middle = (np.rint(values[median] / unit) * unit - offset) / scale
     grid = Grid(
         *np.array([middle, unit / scale, middle if np.isnan(fill) else fill], np.float32).tolist()
     )
     steps = ((knots - offset) / scale - grid.middle) / grid.step
-    kept = np.unique(knot_offsets(knot_codes(np.rint(steps))))
+    kept = np.unique(knot_offsets(knot_codes(np.rint(steps.clip(-_LARGEST / 2, _LARGEST / 2)))))
     cells = ((x - grid.middle) / grid.step).astype(np.float32)
     return Reader(features, cells, kept if len(kept) > 1 else kept[0] + np.arange(2), grid)
 
 
-def _decimals(values: Array, knots: Array, noise: Array) -> int:
+def _decimals(values: Array, knots: Array, noise: Array, largest: float) -> int:
     """As many as the values have; but no more than tell the knots well apart, or fit 32 bits."""
-    fitting = int(np.floor(np.log10(_LARGEST / 2 / max(np.abs(values).max(), 1e-30))))
+    fitting = int(np.floor(np.log10(_LARGEST / 2 / max(largest, 1e-30))))
     gaps = np.diff(knots) if len(knots) > 1 else np.ones(1)
     enough = max(int(np.ceil(np.log10(policy.STEPS_BETWEEN_KNOTS / np.quantile(gaps, 0.1)))), 0)
     for decimals in range(min(enough, fitting)):

@@ -184,7 +184,7 @@ def first_student(
     lesson: Lesson,
     rng: np.random.Generator,
 ) -> Student:
-    """Of this rank, these additive units and these points, among rows about a kernel's width apart."""
+    """Of this rank, additive units and points. Rows start about a kernel's width apart."""
     (rank, n_linear, n_points), parts = shape, []
     relevance = relevance / (np.linalg.norm(relevance) or 1)
     draws = np.linalg.qr(rng.normal(size=(max(n_curves.sum(), rank), rank)))[0][: n_curves.sum()]

@@ -67,7 +67,7 @@ def teach(
 
 
 def _spreads_if_wide(readers: list[Reader], gains: Array) -> Array | None:
-    """Many numbers that all matter a little, as pixels do, keep one scale instead of their gains."""
+    """Many numbers that all matter a little, as pixels do, keep one scale in place of gains."""
     steps = np.array([reader.grid.step for reader in readers if reader.grid is not None])
     if len(steps) < policy.WIDE or gains @ gains * policy.WIDE_SPREAD > gains.sum() ** 2:
         return None

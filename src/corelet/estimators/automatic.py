@@ -33,7 +33,7 @@ from corelet.inputs.folds import validation_for, with_splits
 from corelet.inputs.format import InputFormat, labels_of
 from corelet.inspection.drift import drift_notices, drift_of
 from corelet.inspection.explaining import typical_row
-from corelet.inspection.reference import reference_of, with_background
+from corelet.inspection.reference import reference_of
 from corelet.kernels import Kernel
 from corelet.kernels.device import check_device_name, find_device
 from corelet.model import Cells, Classes, Compact, Machine, Model, Pairs, Quantities
@@ -68,6 +68,10 @@ class Automatic(Updatable):
 
     # The standardised target of 0, if the targets are numbers and none is less.
     _zero: float | None = None
+    # For each stratum, the factor that undoes any class weight.
+    _unweighting: Array = np.ones(1)
+    # Set by an ``EncodedModel`` while it passes on features.
+    outer_format: InputFormat | None = None
 
     @abstractmethod
     def _prepare(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Supervised, Measure | None]:
@@ -115,13 +119,13 @@ class Automatic(Updatable):
     def _encode(self, X: Any, y: Any, weight: Any) -> tuple[Dataset, Request, InputFormat]:
         """The encoded rows, what is asked of their model, and the format that they came in."""
         self.__dict__.pop("input_format_", None)
-        expected = raw.fit_format(X)
+        expected = None if self.outer_format else raw.fit_format(X)
         data, task, measure = self._prepare(raw.encode(X, expected) if expected else X, y, weight)
         self.n_rows_ = data.n_rows
         if expected is not None:
             self.input_format_ = replace(expected, labels=labels_of(self))
             raw.describe_input(self)
-        source = expected or data.source_format or InputFormat.unchanged(self)
+        source = expected or self.outer_format or data.source_format or InputFormat.unchanged(self)
         shape = raw.picture_shape(self.image_shape, source)
         signs = feature_signs(self.monotonic_cst, source, task.n_heads)
         layout = source.encoding.layout._replace(signs=signs)
@@ -153,8 +157,10 @@ class Automatic(Updatable):
         self._n_spans = choice.n_folds if settings.validation.judges_later_rows else 1
         validation = settings.validation.described(choice.n_folds)
         seed = self.random_state if isinstance(self.random_state, Integral) else "not fixed"
-        counts, X = reference_of(data, encoding, {"Validation": validation, "Seed": str(seed)})
-        reference = with_background(counts, X, encoding, choice.machine.n_heads)
+        facts = {"Validation": validation, "Seed": str(seed)}
+        reference, X = reference_of(
+            data, encoding, facts, choice.machine.n_heads, self._unweighting
+        )
         model = self._model(choice.machine, held, choice.spread)
         self.__dict__.update(fitted_state(model, reference, layout, X))
         if limits.excess(self, source) <= 0:
@@ -233,7 +239,7 @@ class Automatic(Updatable):
         return self.expected_format().matrix_features(rows, warn) if has_gaps else rows
 
     def _take_batch(self, kept: KeptRows | None, X: Any) -> tuple[KeptRows | None, Matrix]:
-        if kept is None and (expected := raw.fit_format(X)) is not None:
+        if kept is None and not self.outer_format and (expected := raw.fit_format(X)) is not None:
             self.input_format_ = expected
             raw.describe_input(self)
         if "input_format_" not in vars(self):

@@ -1,5 +1,7 @@
 """An estimator together with the encoding of its input."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -28,6 +30,16 @@ _METHODS = {"predict", "decision_function", "predict_proba", "predict_interval",
 
 class _AbsentError(AttributeError, ValueError):
     """A method that this model lacks: ``hasattr`` says no, and a call says why."""
+
+
+@contextmanager
+def _knowing(estimator: Any, expected: InputFormat) -> Iterator[None]:
+    """While it is fitted to bare features, an automatic model is told which columns they are of."""
+    vars(estimator)["outer_format"] = expected
+    try:
+        yield
+    finally:
+        vars(estimator).pop("outer_format", None)
 
 
 @public
@@ -66,11 +78,12 @@ class EncodedModel(TakesGroups, Estimator):
         if [type(step).__name__ for step in front] != ["TableEncoder"]:
             raise TypeError("A Pipeline must be a TableEncoder and then one of corelet's machines.")
         machine = copy(cls.around(last).estimator)
-        if "input_format_" in vars(last):
+        if "input_format_" in vars(last) or getattr(last, "max_flash", None):
             raise TypeError(
                 f"{type(machine).__name__} encodes a table itself. Fit it on the frame."
             )
         vars(machine).pop("feature_names_in_", None)  # It will be given bare features.
+        machine.model_ = replace(machine.model_, reference=None)  # That knows nothing of columns.
         names, has_header = tuple(front[0].columns_), hasattr(front[0], "feature_names_in_")
         return cls(
             machine, InputFormat(front[0].encoding_, labels_of(machine), names, None, has_header)
@@ -154,14 +167,16 @@ class EncodedModel(TakesGroups, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the estimator anew, and keep the encoding."""
-        self.estimator = clone(self.estimator).fit(self.transform(X), y, sample_weight, groups)
+        with _knowing(estimator := clone(self.estimator), self.input_format):
+            self.estimator = estimator.fit(self.transform(X), y, sample_weight, groups)
         self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
         return self
 
     @available_if(lambda self: hasattr(self.estimator, "partial_fit"))
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, and keep the encoding. ``corelet update`` also takes new categories."""
-        self.estimator.partial_fit(self.transform(X), y, classes, sample_weight)
+        with _knowing(self.estimator, self.input_format):
+            self.estimator.partial_fit(self.transform(X), y, classes, sample_weight)
         self.input_format = replace(self.input_format, labels=labels_of(self.estimator))
         return self
 

@@ -49,7 +49,8 @@ class Limits:
         has_counts = reference_bytes(counts) <= share
         lost = "" if has_counts else " It has no counts for drift either."
         warn(
-            f"`max_size` leaves no room for a background, so explanations compare with one typical row.{lost}"
+            "`max_size` leaves no room for a background, so explanations compare with one "
+            f"typical row.{lost}"
         )
         return counts if has_counts else None
 

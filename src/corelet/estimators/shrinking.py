@@ -1,6 +1,7 @@
 """``shrink``: any fitted classifier or regressor as a small model of ours."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from corelet._types import Array, ignore
 from corelet.distil.lesson import Lesson, donors, mixed_rows, most_rows, n_lesson_rows
 from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
 from corelet.estimators.base import draw_seed, fitting
+from corelet.estimators.encoded import EncodedModel
 from corelet.estimators.limits import Limits, State, fitted_state, learn_within
 from corelet.inputs import arrays, raw
+from corelet.inputs.constraints import feature_signs
 from corelet.inputs.format import InputFormat, labels_of
-from corelet.inspection.reference import reference_of, with_background
+from corelet.inspection.reference import reference_of
 from corelet.model import Classes, Compact, Model, Quantities
 from corelet.model.parts import non_negative
 from corelet.problem.tasks import Classification, Regression, Supervised
@@ -96,14 +99,17 @@ def shrink(
             np.zeros(1, int),
         )
         facts = {"Method": f"shrunk from a {type(model).__name__}", "Seed": str(random_state)}
-        counts, sample = reference_of(data, encoding, facts)
-        reference = limits.affordable(with_background(counts, sample, encoding, task.n_heads))
+        whole, sample = reference_of(data, encoding, facts, task.n_heads)
+        reference, small.monotonic_cst = limits.affordable(whole), _constraints(model)
+        layout = encoding.layout._replace(
+            signs=feature_signs(small.monotonic_cst, source, task.n_heads)
+        )
         is_non_negative = not has_classes and (scale * scores + offset).min() > -1e-9 * scale
 
         def state(student: Compact) -> State:
             output: Classes | Quantities = Quantities(answers.ndim == 1)
             if has_classes:
-                output = Classes(small.classes_, 1.0, getattr(model, "threshold_", None))
+                output = Classes(small.classes_, 1.0, _threshold(model))
             machine = student.rescaled(scale, offset, "float64")
             own = Model(non_negative(machine) if is_non_negative else machine, output)
             found = output.answers(own.scores(_features(small, held)))
@@ -114,10 +120,24 @@ def shrink(
                 "fidelity_": float(fidelity)
             }
 
-        learn_within(
-            small, limits, lesson, source, encoding.layout, state, policy.STUDENT_EFFORT, seed
-        )
+        learn_within(small, limits, lesson, source, layout, state, policy.STUDENT_EFFORT, seed)
     return small
+
+
+def _constraints(model: Any) -> Any:
+    """Its signs, if it has them as scikit-learn's and our models do, or as LightGBM's list."""
+    inner = model.estimator if isinstance(model, EncodedModel) else model
+    signs = getattr(inner, "monotonic_cst", getattr(inner, "monotone_constraints", None))
+    return None if isinstance(signs, str) else signs
+
+
+def _threshold(model: Any) -> float | None:
+    """The probability at which it turns to the second class, if that was set or tuned."""
+    found = (getattr(model, name, None) for name in ("threshold_", "best_threshold_", "threshold"))
+    is_of_proba = len(model.classes_) == 2 and hasattr(model, "predict_proba")
+    return next(
+        (float(t) for t in found if is_of_proba and isinstance(t, Real) and 0 < float(t) < 1), None
+    )
 
 
 def _in_memory(X: Any) -> Any:

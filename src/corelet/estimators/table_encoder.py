@@ -23,9 +23,9 @@ from corelet.tables.frames import as_frame
 class TableEncoder(TransformerMixin, Estimator):
     """Turn a raw pandas or Polars frame into the features that ``corelet train`` makes of it.
 
-    Numbers, amounts with units and dates are standardised, with gaps filled, and a category gets a 0/1 feature for each
-    value. IDs, free text and empty columns are left out, with a warning. ``transform`` finds
-    columns by name and ignores extra ones; an array's are taken by position.
+    Numbers, amounts with units and dates are standardised, with gaps filled, and a category gets a
+    0/1 feature for each value. IDs, free text and empty columns are left out, with a warning.
+    ``transform`` finds columns by name and ignores extra ones; an array's are taken by position.
 
     Parameters
     ----------

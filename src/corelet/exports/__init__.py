@@ -45,10 +45,10 @@ def write(model: EncodedModel, path: Path, format: str, notify: Notify) -> None:
     if format == "libsvm":
         export_libsvm(model, path, notify)
         return
-    if format == "c" and (cost := model.footprint()):
+    if cost := model.footprint() if format == "c" else None:
         export_chip(model, cost, path)
     else:
         printers = {"onnx": export_onnx, "c": export_c, "python": export_python}
         printers[format](lower(model), path, notify)
-    for demand in demands(model.input_format.encoding):
+    for demand in demands(model.input_format.encoding, bool(cost)):
         notify(demand)

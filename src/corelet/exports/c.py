@@ -149,7 +149,8 @@ def _interval_function(program: Program, output: Quantities, code: Code) -> Func
     assert output.coverages is not None and output.widths is not None
     lines = [
         "int at = 0;",
-        f"while (at < {len(output.widths)} && AT({code.table(output.coverages + 1e-6)}, at) < (real)coverage) at++;",
+        f"while (at < {len(output.widths)} && AT({code.table(output.coverages + 1e-6)}, at) < "
+        "(real)coverage) at++;",
         f"if (at == {len(output.widths)}) return 0;",
         f"real factor = {int(program.factor is None)}, own = 1;",
     ]

@@ -52,7 +52,8 @@ static inline void @_interval(int32_t prediction, int32_t *low, int32_t *high) {
     while (k < {last} && prediction >= knots[k + 1]) k++;
     int64_t width = widths[k];
     if (k < {last} && prediction > knots[k])
-        width += (widths[k + 1] - width) * ((int64_t)prediction - knots[k]) / ((int64_t)knots[k + 1] - knots[k]);
+        width += (widths[k + 1] - width) * ((int64_t)prediction - knots[k])
+            / ((int64_t)knots[k + 1] - knots[k]);
     *low = (int32_t)(prediction - width < {floor} ? {floor} : prediction - width);
     *high = (int32_t)(prediction + width > 2147483647L ? 2147483647L : prediction + width);
 }}"""
@@ -123,8 +124,8 @@ void @_scores(const int32_t *row, int32_t *scores);
 /* Writes @_N_CLASSES probabilities, times @_ONE. */
 void @_probabilities(const int32_t *row, int32_t *out);"""
     return [
-        f"""/* On a Cortex-M0 it takes at most {cost.flash} bytes of flash, and {cost.ram} of RAM with its row.
-   An answer takes at most {cost.operations} multiplications. */""",
+        f"""/* On a Cortex-M0 it takes at most {cost.flash} bytes of flash, and {cost.ram} of RAM
+   with its row. An answer takes at most {cost.operations} multiplications. */""",
         "enum { " + ", ".join(f"@_{name} = {size}" for name, size in sizes.items()) + " };",
         "#define @_GAP (-2147483647L - 1) /* A missing value, in any column. */",
         functions,
@@ -132,7 +133,7 @@ void @_probabilities(const int32_t *row, int32_t *out);"""
 
 
 def names_of(row: Row, labels: tuple[str, ...]) -> list[str]:
-    """An example, and the names. They are all static, so they cost flash only where they are used."""
+    """An example, and the names. All are static, so they cost flash only where they are used."""
     taken = {*_OURS.split(), "decimals", "columns", "labels", "level", "interval"}
     words = [_identifier(name) or f"column_{at}" for at, name in enumerate(row.names)]
     columns = [_unique(f"COLUMN_{word}", taken) for word in words]
@@ -164,7 +165,7 @@ def names_of(row: Row, labels: tuple[str, ...]) -> list[str]:
 
 
 def interval_of(output: Output, unit: float) -> list[str]:
-    """The function for one target's intervals, if it has them. A prediction counts so many ``unit``."""
+    """The function for one target's intervals, if it has them. ``unit`` is an answer of 1."""
     coverage = policy.USUAL_COVERAGE
     if (
         not isinstance(output, Quantities)

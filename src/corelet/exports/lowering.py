@@ -1,6 +1,6 @@
 """Lower a model, with its encoding, to a list of operations that each format prints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from corelet.model.parts import UNBOUNDED, in_floats
 from corelet.model.tables import Tables
 from corelet.rows import dense
 from corelet.tables.columns import Category, Number
-from corelet.tables.cycles import CYCLES, Cycle
+from corelet.tables.cycles import CYCLES, GAP_PHASE, Cycle
 from corelet.tables.encoding import Encoding, MatrixEncoding, TableEncoding
 from corelet.tables.quantities import Quantity
 from corelet.tables.tags import Tags
@@ -154,10 +154,10 @@ def _reading(encoding: Encoding) -> tuple[list[Input], Read]:
             inputs[c.name] = Input(c.name, kind, encoding.dialect.of(c.name).decimal)
             features.append((c.name, c.fill, c.offset, c.scale))
         elif isinstance(c, Tags):
-            inputs |= {name: Input(name) for name in c.feature_names()}
-            features += [(name, 0, 0, 1) for name in c.feature_names()]
+            inputs |= {name: Input(name) for name in encoding.derived_names(c)}
+            features += [(name, 0, 0, 1) for name in encoding.derived_names(c)]
         elif c.kind in ("gap", "cycle"):
-            features.append((c.name, 0.5 * (c.kind == "cycle"), 0, 1))
+            features.append((c.name, GAP_PHASE * (c.kind == "cycle"), 0, 1))
         else:
             raise ValueError(
                 f"An export cannot hold the {c.kind} column {c.name!r}. Train without it, or keep "
@@ -177,16 +177,23 @@ def _reading(encoding: Encoding) -> tuple[list[Input], Read]:
     )
 
 
-def demands(encoding: Encoding) -> list[str]:
+def demands(encoding: Encoding, is_for_chip: bool) -> Iterator[str]:
     """What an export's caller must supply in place of cells that only the model itself reads."""
-    columns = encoding.columns if isinstance(encoding, TableEncoding) else ()
-    return [
-        f"The export takes {c.name!r} as a plain number" + f" of {c.unit!r}" * bool(c.unit) + "."
-        if isinstance(c, Quantity)
-        else f"In place of {c.name!r}, the export takes a 0 or 1 for each tag: {quote_some(c.feature_names(), 20)}."
-        for c in columns
-        if isinstance(c, Quantity | Tags)
-    ]
+    if not isinstance(encoding, TableEncoding):
+        return
+    for c in encoding.columns:
+        if isinstance(c, Quantity):
+            yield (
+                f"The export takes {c.name!r} as a plain number{f' of {c.unit!r}' * bool(c.unit)}."
+            )
+        elif isinstance(c, Tags):
+            names = quote_some(encoding.derived_names(c), 20)
+            yield f"In place of {c.name!r}, the export takes a 0 or 1 for each tag: {names}."
+        elif isinstance(c, Cycle) and is_for_chip:
+            names = quote_some(encoding.derived_names(c))
+            yield (
+                f"The export also takes {names}: the share of that cycle which has passed, in UTC."
+            )
 
 
 def _dense(points: Matrix) -> Array:

@@ -103,7 +103,8 @@ def export_python(program: Program, path: Path, notify: Notify) -> None:
         _OPENING,
         *map(_source, (kernel, basis, maps, outputs, cycles, vocabulary, standalone, *homes)),
         f"INPUT = {_literal(given)}",
-        f"MODEL = SimpleNamespace(output={_literal(output)}, steps=[\n    {steps}], spread=[{spread}])",
+        f"MODEL = SimpleNamespace(output={_literal(output)}, steps=[\n    {steps}], "
+        f"spread=[{spread}])",
         _PREDICT,
     ]
     if isinstance(output, Classes) and output.inverse_temperature is not None:

@@ -142,7 +142,8 @@ def _warn_of_wild_targets(data: Dataset) -> None:
     for y in np.vstack(list(data.rows.map(partial(_telling_targets, step=step)))).T:
         if (wild := wild_value(y)) is not None:
             warn(
-                f"The target {name!r} has values far from the rest, such as {wild:g}, and they will "
+                f"The target {name!r} has values far from the rest, such as {wild:g}, and "
+                "they will "
                 "decide the fit. If they are errors or mark gaps, drop those rows."
             )
 

@@ -14,13 +14,15 @@ from corelet.tables.vocabulary import resolve_column
 
 def constrained_columns(given: Any, source: InputFormat) -> dict[str, int]:
     """The columns that have a sign, by name. A list has one for each column but the label."""
-    if given is None:
+    if given is None or not len(given):
         return {}
     names = [name for name in source.names if name != source.label] or source.encoding.names
     if isinstance(given, Mapping):
-        signs = {
-            resolve_column(str(key), names, "monotonic_cst"): sign for key, sign in given.items()
-        }
+        # A position counts the label too, as in every flag; pandas may have numbers for names.
+        every = source.names or names
+        keys = (f"column_{key}" if f"column_{key}" in every else str(key) for key in given)
+        found = (resolve_column(key, every, "monotonic_cst") for key in keys)
+        signs = dict(zip(found, given.values(), strict=True))
     elif np.shape(given) == (len(names),):
         signs = dict(zip(names, given, strict=True))
     else:
@@ -34,7 +36,7 @@ def constrained_columns(given: Any, source: InputFormat) -> dict[str, int]:
 
 
 def feature_signs(given: Any, source: InputFormat, n_heads: int) -> Array | None:
-    """``Layout.signs``. A constrained date's hour and weekday may not count, since they go round."""
+    """``Layout.signs``. A constrained date's hour and weekday may not count: they go round."""
     if not (signs := constrained_columns(given, source)):
         return None
     if n_heads > 1:
@@ -50,7 +52,8 @@ def feature_signs(given: Any, source: InputFormat, n_heads: int) -> Array | None
             continue
         if not isinstance(column, Number) and column.kind != "cycle":
             raise ValueError(
-                f"A monotone constraint needs numbers, and {column.name!r} is a {column.kind} column."
+                f"A monotone constraint needs numbers, and {column.name!r} is a {column.kind} "
+                "column."
             )
         features[span] = signs[column.name] if isinstance(column, Number) else np.nan
     return features

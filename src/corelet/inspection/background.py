@@ -58,7 +58,8 @@ def matching_weights(scores: Array, mean: Array) -> Array:
     if len(mean) > count / 2:  # So few rows cannot match so many scores.
         return np.full(count, 1 / count)
     weights = nnls(terms, wanted)[0]
-    return np.asarray(weights / weights.sum())
+    # A mean that only a few extreme rows can give is not worth matching.
+    return np.asarray(weights / weights.sum() if weights.max() < 0.5 else wanted[-count:])
 
 
 def standing_for(model: Model, X: Matrix) -> tuple[Matrix, Array]:

@@ -122,7 +122,9 @@ def explain_features(
     cut = model.classes.cut if is_classes else 0.0
     own = scores[np.arange(len(heads)), heads] - cut
     baseline = (shares @ score_rows(model, others, None))[heads] - cut
-    rows = _in_own_units(model.machine.points[points.ravel()], expected)
+    distinct, which = np.unique(points.ravel(), return_inverse=True)
+    rows = _in_own_units(model.machine.points[distinct], expected)
+    rows = rows[which] if rows.shape[0] else rows
     names = expected.encoding.names
     return Explanation(names, contributions, baseline, own, points, weights, rows, cells)
 

@@ -1,7 +1,6 @@
 """Gather what a model keeps of its training rows."""
 
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -23,23 +22,31 @@ def _range(block: Block) -> Array:
 
 
 def reference_of(
-    data: Dataset, encoding: Encoding, facts: dict[str, str]
+    data: Dataset,
+    encoding: Encoding,
+    facts: dict[str, str],
+    n_heads: int = 0,
+    factors: Array | None = None,
 ) -> tuple[Reference, Matrix]:
-    """Its histograms and facts, and a uniform sample of the rows, which no seed changes."""
+    """With a background if there are scores to explain; and a sample that stands for the rows.
+
+    Rows count by their weights, times their strata's ``factors``. No seed has a say.
+    """
     n_rows = min(policy.COUNTED_SAMPLE, policy.COUNTED_BYTES * data.n_rows / max(data.n_bytes, 1))
-    X = data.rows.sample(np.full(len(data.strata), n_rows / data.n_rows), seeds.PROBE).collect().X
-    low, high = reduce(
-        lambda a, b: np.array([np.minimum(a[0], b[0]), np.maximum(a[1], b[1])]),
-        data.rows.map(_range),
+    rows = data.rows.sample(np.full(len(data.strata), n_rows / data.n_rows), seeds.PROBE).collect()
+    reached = np.cumsum(rows.weight * (1 if factors is None else factors[rows.stratum]))
+    drawn = np.searchsorted(reached, (np.arange(len(rows)) + 0.5) * reached[-1] / len(rows))
+    ranges = np.array(list(data.rows.map(_range)))
+    histograms = histograms_of(
+        rows.X[drawn], ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0), encoding
+    )
+    sample = np.random.default_rng(0).permutation(drawn)[: policy.BACKGROUND_SAMPLE]
+    # A heavy row is drawn many times, and must not make a group by itself.
+    background = (
+        summary_of(rows.X[np.unique(sample)], encoding.layout, n_heads) if n_heads else None
     )
     facts = facts | {"Version": f"corelet {__version__}"}
-    order = np.random.default_rng(0).permutation(X.shape[0])[: policy.BACKGROUND_SAMPLE]
-    return Reference(histograms_of(X, low, high, encoding), facts=facts), X[order]
-
-
-def with_background(reference: Reference, X: Matrix, encoding: Encoding, n_heads: int) -> Reference:
-    """With a summary of these rows, still without its weights."""
-    return replace(reference, background=summary_of(X, encoding.layout, n_heads))
+    return Reference(histograms, background, facts=facts), rows.X[sample]
 
 
 def referring(model: Model, reference: Reference | None, X: Matrix) -> Model:

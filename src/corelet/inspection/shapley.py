@@ -64,7 +64,7 @@ def _all_subsets(count: int) -> tuple[Array, Array]:
 
 
 def _scores(model: Model, rows: Matrix, other: Matrix, is_own: Array, heads: Array) -> Array:
-    """Shape (subsets, rows): with each subset's features from the rows, and the rest from others."""
+    """Shape (subsets, rows): each subset's features are the rows', and the rest the other's."""
     if sparse.issparse(rows):
         path = stack([mixed(rows, other, ~subset) for subset in is_own])
     else:

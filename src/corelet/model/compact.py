@@ -30,7 +30,7 @@ def knot_offsets(codes: Array) -> Array:
 
 
 class Grid(NamedTuple):
-    """A number as features: its ``middle`` value, one ``step`` of its integers, a gap's ``fill``."""
+    """A number as features: its ``middle``, one ``step`` of its integers, a gap's ``fill``."""
 
     middle: float
     step: float

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from corelet._types import Array, Matrix
-from corelet.model.basis import PlainBasis
+from corelet.model.basis import PlainBasis, stack
 from corelet.model.kernel import Kernel
 from corelet.model.tables import Tables
 
@@ -62,9 +62,9 @@ class Lookup:
         return self.tables.part(slice(start, start + self.places.shape[2]))
 
     @cached_property
-    def points(self) -> Array:
+    def points(self) -> Matrix:
         """For each core point, a row whose place is near it."""
-        return np.vstack([self.places_of(at).undo(own) for at, own in enumerate(self.places)])
+        return stack([self.places_of(at).undo(own) for at, own in enumerate(self.places)])
 
     def activations(self, X: Matrix, basis: type[PlainBasis]) -> tuple[Array, Array]:
         """What ``coef`` and ``head`` multiply, by member: the kernel's values, and the units."""

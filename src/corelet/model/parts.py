@@ -128,11 +128,9 @@ class Pairs:
         return Pairs(self.contests.rescaled(scale, 0, precision), self.n_classes)
 
 
-@dataclass(frozen=True)
-class Mapped:
-    """A machine behind a map."""
+class _Around:
+    """What a machine around another takes from that one."""
 
-    map: Map
     machine: "Machine"
 
     @property
@@ -142,13 +140,21 @@ class Mapped:
 
     @property
     def kernel(self) -> Kernel:
-        """The kernel of the mapped rows."""
+        """The inner machine's kernel."""
         return self.machine.kernel
 
     @property
     def precision(self) -> str:
         """The type that kernel values are computed in."""
         return self.machine.precision
+
+
+@dataclass(frozen=True)
+class Mapped(_Around):
+    """A machine behind a map."""
+
+    map: Map
+    machine: "Machine"
 
     @property
     def points(self) -> Matrix:
@@ -206,28 +212,13 @@ class Sum:
 
 
 @dataclass(frozen=True)
-class Linked:
+class Linked(_Around):
     """A machine's scores held between ``low`` and ``high``; if it ``is_log``, their exponential."""
 
     machine: "Machine"
     low: float
     high: float
     is_log: bool
-
-    @property
-    def n_heads(self) -> int:
-        """How many scores a row gets."""
-        return self.machine.n_heads
-
-    @property
-    def kernel(self) -> Kernel:
-        """The machine's kernel."""
-        return self.machine.kernel
-
-    @property
-    def precision(self) -> str:
-        """The type that kernel values are computed in."""
-        return self.machine.precision
 
     @property
     def points(self) -> Matrix:

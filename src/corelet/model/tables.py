@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from corelet import policy
 from corelet._types import Array, Matrix
 from corelet.model.basis import PlainBasis, dense, is_sparse, squared_norms
 
@@ -81,7 +82,26 @@ class Tables:
         return np.asarray(looked_up[:, 0] + plain @ linear + self.origin)
 
     def undo(self, mapped: Array) -> Matrix:
-        """Rows whose sums are near these. From the centre, each column in turn does its best."""
+        """Rows whose sums are near these. From the centre, each column in turn does its best.
+
+        They are sparse if nearly all of very many features are levels, or are not read.
+        """
+        n_dense = len(self.columns) + np.count_nonzero(self.categories < 0)
+        if self.width <= max(policy.SPARSE_FEATURES, 2 * n_dense):
+            return self._undone(mapped)
+        from scipy import sparse  # Only sparse rows are so wide.
+
+        used = np.union1d(np.r_[self.columns, self.plain], np.flatnonzero(self.centre))
+        columns, plain = (np.searchsorted(used, own) for own in (self.columns, self.plain))
+        narrow = replace(
+            self, width=len(used), columns=columns, plain=plain, centre=self.centre[used]
+        )
+        rows = sparse.csr_matrix(narrow._undone(mapped))  # noqa: SLF001
+        return sparse.csr_matrix(
+            (rows.data, used[rows.indices], rows.indptr), (len(mapped), self.width)
+        )
+
+    def _undone(self, mapped: Array) -> Array:
         (knots, vectors, linear), centre = self._wide, self.centre.astype(float)
         rest, rows = mapped - self.transform(centre[None]), np.tile(centre, (len(mapped), 1))
 

@@ -86,7 +86,7 @@ class Segments:
             yield from self._table(f"By {name}", name, self._parts(*spans[name], 4))
 
     def over_time(self, times: Array | None) -> Iterator[Table]:
-        """By these times of the rows' positions, or a column of dates, or else in the file's order."""
+        """By the ``times`` of the rows' positions, by a column of dates, or in the file's order."""
         encoding = self._model.input_format.encoding
         spans = encoding.invertible_spans() if isinstance(encoding, TableEncoding) else ()
         if times is None and (dated := next(((c, s) for c, s in spans if c.kind == "date"), None)):

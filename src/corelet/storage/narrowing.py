@@ -16,6 +16,9 @@ def narrowed(
     model: Model, machine: Compact, encoding: TableEncoding
 ) -> tuple[Model, TableEncoding]:
     """A model and an encoding that give the same answers as this model of that machine."""
+    numbers = [table.features[0] for table in machine.tables() if table.grid is not None]
+    if (encoding.layout.roles[numbers] != "number").any():  # It was fitted to bare features.
+        return model, encoding
     is_used = np.zeros(machine.width, bool)
     is_used[machine.features] = True
     for histogram in model.reference.histograms if model.reference else ():
@@ -23,8 +26,8 @@ def narrowed(
     columns, is_kept = zip(
         *(_narrowed(c, is_used[span]) for c, span in encoding.spans()), strict=True
     )
-    numbers = np.cumsum(np.concatenate(is_kept)) - 1
-    machine = replace(machine, width=int(numbers[-1] + 1), features=numbers[machine.features])
+    places = np.cumsum(np.concatenate(is_kept)) - 1
+    machine = replace(machine, width=int(places[-1] + 1), features=places[machine.features])
     reference = model.reference and model.reference.narrowed(np.concatenate(is_kept))
     return replace(model, machine=machine, reference=reference), replace(encoding, columns=columns)
 

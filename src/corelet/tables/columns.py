@@ -133,8 +133,10 @@ class Date(Number):
 
     @classmethod
     def propose(cls, cells: Series) -> Number | None:
-        from corelet.tables.dates import date_formats
+        from corelet.tables.dates import are_seasons, date_formats
 
+        if are_seasons(cells):
+            return None
         formats = {*date_formats(cells, True), *date_formats(cells, False)}
         return None if str(cells.dtype) == "Time" else cls(cells.name, formats=(*sorted(formats),))
 
@@ -216,7 +218,8 @@ class Category:
         if len(unseen) < len(strange):
             lost = self.vocabulary.code("None") != UNSEEN
             notify(
-                f"Column {self.name!r} has gaps, though training had none there.{_PANDAS_NONE * lost}"
+                f"Column {self.name!r} has gaps, though training had none "
+                f"there.{_PANDAS_NONE * lost}"
             )
         return codes
 

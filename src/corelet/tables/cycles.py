@@ -14,6 +14,7 @@ from corelet.tables.dialect import Dialect
 CYCLES = {"hour": (0.0, 1.0, False), "weekday": (3.0, 7.0, True), "season": (0.0, 365.2425, False)}
 # A cycle is told from a trend only once the dates span this many of it.
 _LEAST_TURNS = 1.9
+GAP_PHASE = 0.5
 
 
 def phase(
@@ -46,7 +47,7 @@ class Cycle:
 
     def read(self, days: Array, dialect: Dialect, notify: Notify) -> Array:
         """From the values that its column of dates has read."""
-        return np.where(np.isnan(days), 0.5, phase(np.nan_to_num(days), *CYCLES[self.part]))
+        return np.where(np.isnan(days), GAP_PHASE, phase(np.nan_to_num(days), *CYCLES[self.part]))
 
     def encode(self, phases: Array, out: Array) -> None:
         out[:, 0] = phases

@@ -88,6 +88,15 @@ def _find_formats(text: pl.Series, day_first: bool) -> list[str]:
     return [format for format, count in zip(formats, counts, strict=True) if count]
 
 
+def are_seasons(cells: pl.Series) -> bool:
+    """Whether these are years such as 2011-12, of which some would pass for months."""
+    if cells.dtype != pl.String:
+        return False
+    parts = cells.str.extract_groups(r"^\s*\d\d(\d\d)[-/](\d\d)\s*$").struct.unnest().drop_nulls()
+    first, second = (part.cast(pl.Int16) for part in parts)
+    return len(first) > 0 and ((first + 1) % 100 == second).all()
+
+
 def date_formats(cells: pl.Series, day_first: bool) -> tuple[str, ...]:
     """The formats that a column uses."""
     return tuple(_find_formats(_plain(cells), day_first)) if cells.dtype == pl.String else ()

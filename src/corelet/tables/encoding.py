@@ -13,6 +13,7 @@ from corelet.model.schema import Fields, require
 from corelet.rows import dense
 from corelet.rows.dataset import require_finite
 from corelet.tables.columns import Category, Date, Number, Series
+from corelet.tables.cycles import GAP_PHASE
 from corelet.tables.dialect import Dialect, Style
 from corelet.tables.kinds import KINDS, Column
 from corelet.tables.vocabulary import find_column, quote_some
@@ -95,10 +96,15 @@ class TableEncoding:
         facts = [
             (c.offset, c.scale, (c.fill - c.offset) / c.scale)
             if isinstance(c, Number)
-            else (0, 1, 0)
+            else (0, 1, GAP_PHASE * (c.kind == "cycle"))
             for c in self.columns
         ]
         return Scaling(*np.repeat(facts, [c.width for c in self.columns], axis=0).T)
+
+    def derived_names(self, column: Column) -> list[str]:
+        """Its features' names, marked where the table has a column of that name too."""
+        taken = set(self.names)
+        return [f"{name} (derived)" if name in taken else name for name in column.feature_names()]
 
     def inputs(self) -> tuple[list[str], Array]:
         """The names in a row of plain numbers, in which a tag or a cycle is a column of its own.
@@ -108,7 +114,9 @@ class TableEncoding:
         own = [
             name
             for c in self.columns
-            for name in (c.feature_names() if c.kind in ("tags", "cycle") else [c.name] * c.width)
+            for name in (
+                self.derived_names(c) if c.kind in ("tags", "cycle") else [c.name] * c.width
+            )
         ]
         positions = {name: at for at, name in enumerate(dict.fromkeys(own))}
         return list(positions), np.array([positions[name] for name in own])

@@ -149,7 +149,8 @@ def _infer(cells: pl.Series, style: Style, hints: Hints, notify: Notify) -> Colu
                 return None
             if not forced and type(column) is Number and _may_be_codes(name, values):
                 notify(
-                    f"Column {name!r} may hold codes, and is read as a quantity. For codes, use `categorical`."
+                    f"Column {name!r} may hold codes, and is read as a quantity. For codes, "
+                    "use `categorical`."
                 )
             return _scaled(column, values, hints.scale, notify)
     if forced:

@@ -43,7 +43,7 @@ class Quantity(Number):
         n_plain = max(parse_numbers(cells, mark).count() for mark in ".,")
         if len(signs) < 2 and n_plain >= policy.NEARLY_ALL * terms["row"].n_unique():
             return None
-        found = conversions(units)
+        found = conversions(units, any(moneys))
         is_compound = terms.height > 1.1 * terms["row"].n_unique()
         n_strange = len(units.keys() - {unit for unit, _, _ in found})
         if n_strange >= _MOST_UNITS or (is_compound and (n_strange or len(found) < 2)):
@@ -108,11 +108,21 @@ class Quantity(Number):
         strange = {*terms["unit"]} - known.keys() | {*terms["money"]} - {"", self.money}
         if strange:
             return (
-                f"Column {self.name!r} mixes units. It is read in {self.unit or 'plain numbers'!r}, "
-                f"and amounts in {quote_some(sorted(strange))} count as missing. Convert them first."
+                f"Column {self.name!r} mixes units. It is read in "
+                f"{self.unit or 'plain numbers'!r}, "
+                f"and amounts in {quote_some(sorted(strange))} count as missing. Convert them "
+                "first."
+            )
+        if known.get("") == known.get("m") is not None:
+            return (
+                f"Column {self.name!r} has numbers with and without 'm', which is not read as "
+                "millions."
             )
         if len(set(known.values())) > 1 and self.units[0][0]:
-            return f"Column {self.name!r} has the units {quote_some(known)}, and is read in {self.unit!r}."
+            return (
+                f"Column {self.name!r} has the units {quote_some(known)}, and is read in "
+                f"{self.unit!r}."
+            )
         return None
 
     def fields(self) -> Fields:

@@ -29,7 +29,7 @@ def without_far(values: Array) -> Array:
 
 
 def wild_value(values: Array) -> float | None:
-    """The farthest of a few values that a wide gap parts from the many others, if there are such."""
+    """The farthest of a few values that a wide gap parts from the many others, if any."""
     distances = np.abs(values - _median(values))
     ordered = np.sort(distances)[len(values) * 3 // 4 :]
     jumps = np.flatnonzero(ordered[1:] > policy.WILD_JUMP * ordered[:-1])

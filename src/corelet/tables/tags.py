@@ -87,7 +87,8 @@ class Tags:
                     row[code] = True
         if unseen and self.width < policy.AUTO_LEVELS:
             notify(
-                f"Column {self.name!r} has tags that the model does not know: {quote_some(sorted(unseen))}."
+                f"Column {self.name!r} has tags that the model does not know: "
+                f"{quote_some(sorted(unseen))}."
             )
         return np.asarray(marks[which])
 

@@ -19,7 +19,11 @@ _CURRENCY = (
 _AMOUNT = r"\d(?:[\d.,]|[ \u00a0\u202f'’]\d{3})*|[.,]\d+"
 _UNIT = r"[\p{L}\p{Sc}°℃℉′″'\"][\p{L}\p{M}\p{Sc}°²³/.· ]*(?:\^?[23]$)?"
 _TERM = rf"(?<amount>{_AMOUNT})\s*(?<unit>{_UNIT})?"
-_CELL = rf"^(?<sign>[-−+]?)\s*(?:(?<money>{_CURRENCY})\s*(?<late>[-−]?)|PT?)?(?<terms>(?:(?:{_AMOUNT})\s*(?:{_UNIT})?,?\s*){{1,4}})$"
+# A sign; a currency, or the opening of an ISO duration; and up to four amounts with their units.
+_CELL = (
+    rf"^(?<sign>[-−+]?)\s*(?:(?<money>{_CURRENCY})\s*(?<late>[-−]?)|PT?)?"
+    rf"(?<terms>(?:(?:{_AMOUNT})\s*(?:{_UNIT})?,?\s*){{1,4}})$"
+)
 
 # Words that Pint lacks, or takes for something else where they stand together.
 _SECONDS = {
@@ -40,6 +44,7 @@ _MULTIPLES = {
     1e8: "亿 億",
     1e9: "b bn mrd billion billions",
 }
+LENGTHS = {"", "m", "mm"}
 _PINT_NAMES = {
     "'": "ft",
     "′": "ft",
@@ -106,7 +111,7 @@ def _measure(unit: str) -> Any:
     return None
 
 
-def conversions(counts: Counter[str]) -> tuple[Conversion, ...]:
+def conversions(counts: Counter[str], is_money: bool) -> tuple[Conversion, ...]:
     """The commonest unit, and then those others that can be turned into it."""
     units = sorted(counts, key=lambda unit: (-counts[unit], unit))
     if len(units) == 1:
@@ -118,7 +123,7 @@ def conversions(counts: Counter[str]) -> tuple[Conversion, ...]:
         own = {unit: sizes[unit.lower()] for unit in units if unit.lower() in sizes}
         is_covered = all(unit in own for unit in units if unit)
         # Beside bare numbers, "m" and "mm" may as well be lengths.
-        if is_covered and len(set(own.values())) > 1 and not set(units) <= {"", "m", "mm"}:
+        if is_covered and len(set(own.values())) > 1 and (is_money or not set(units) <= LENGTHS):
             if table is _MULTIPLES:
                 return tuple((unit, size, 0.0) for unit, size in ({"": 1.0} | own).items())
             return tuple((unit, size / next(iter(own.values())), 0.0) for unit, size in own.items())

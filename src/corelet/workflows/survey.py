@@ -115,7 +115,8 @@ def _settle_task(
         task = "regression"
     if task is None and len(whole_numbers(spellings)) >= policy.LEAST_RATING_LEVELS:
         notify(
-            f"The label {label or ''!r} is taken for classes. For a quantity, use `task` regression."
+            f"The label {label or ''!r} is taken for classes. For a quantity, use `task` "
+            "regression."
         )
     if task == "regression" or (task == "one-class" and not spellings):
         return task, Vocabulary(())
@@ -180,7 +181,8 @@ class _TableStudy:
         for column in encoding.columns if choices.task == "one-class" else ():
             if column.kind == "date":
                 notify(
-                    f"Column {column.name!r} holds dates, so later rows will count as outliers. To leave it out, use `drop`."
+                    f"Column {column.name!r} holds dates, so later rows will count as "
+                    "outliers. To leave it out, use `drop`."
                 )
         return InputFormat(
             encoding,
