@@ -277,7 +277,7 @@ def test_one_far_cell_costs_a_column_nothing():
 
 def test_the_points_of_a_very_wide_model_are_sparse():
     X, y = orders(6000)
-    X["shop"] += np.where(np.arange(6000) % 2, "", "b")
+    X["shop"] = [f"s{at % 1500}" for at in range(6000)]
     model = CoresetRegressor(effort="fast", random_state=0).fit(X, y)
     assert sparse.issparse(model.core_points_)
     assert set(model.explain(X[:4]).point_rows["shop"]) <= set(X.shop)

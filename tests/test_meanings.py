@@ -318,7 +318,7 @@ def test_text_beside_hundreds_of_numbers_stays_sparse():
 
 
 def test_millions_beside_plain_amounts_and_seasons_beside_months():
-    found = read([f"${n}.5m" if n % 2 else f"${n + 1}50,000" for n in N])
+    found = read([f"${n}.5m" if n % 2 else f"${100_000 * n + 150_000:,}" for n in N])
     np.testing.assert_allclose(found, np.where(N % 2, 1e6 * (N + 0.5), 1e5 * N + 1.5e5))
     seasons = pd.DataFrame({"c": [f"20{n % 20:02}-{n % 20 + 1:02}" for n in range(200)]})
     assert TableEncoder().fit(seasons).kinds_ == {"c": "category"}

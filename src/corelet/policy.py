@@ -265,8 +265,8 @@ COUNTED_BYTES, MOST_COUNTED_COLUMNS = 20_000_000, 2000
 DRIFTED, LEAST_DRIFT_ROWS, DRIFT_MARGIN = 0.25, 100, 3
 # Rows outside a range, or newly empty, are named from this count and this share on.
 LEAST_STRAY_ROWS, STRAY_SHARE = 20, 0.2
-# All that may take this share of ``max_size``.
-REFERENCE_SHARE = 0.2
+# All that may take this share of ``max_size``, past the bytes that even a tiny model needs.
+REFERENCE_SHARE, LEAST_FILE_BYTES = 0.2, 2000
 
 # Students ---------------------------------------------------------------------------------------
 # These were tuned on splits of the training rows of the benchmark's tables, at 2 and 4 kB.

@@ -42,7 +42,7 @@ class Limits:
 
     def affordable(self, reference: Reference) -> Reference | None:
         """All that a student's file has room for."""
-        share = policy.REFERENCE_SHARE * self.size
+        share = policy.REFERENCE_SHARE * (self.size - policy.LEAST_FILE_BYTES)
         if reference_bytes(reference) <= share:
             return reference
         counts = replace(reference, background=None)

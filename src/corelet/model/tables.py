@@ -87,7 +87,7 @@ class Tables:
         They are sparse if nearly all of very many features are levels, or are not read.
         """
         n_dense = len(self.columns) + np.count_nonzero(self.categories < 0)
-        if self.width <= max(policy.SPARSE_FEATURES, 2 * n_dense):
+        if self.width <= max(policy.SPARSE_FEATURES, 2 * int(n_dense)):
             return self._undone(mapped)
         from scipy import sparse  # Only sparse rows are so wide.
 

@@ -153,6 +153,6 @@ class Validation:
             Fold(*(np.flatnonzero(np.isin(positions, part)) for part in split))
             for split in self.splits
         )
-        return replace(
-            self, keys=None if self.keys is None else self.keys[positions], splits=splits
-        )
+        keys = None if self.keys is None else self.keys[positions]
+        # The new numbers no longer show that the splits were in time order.
+        return replace(self, keys=keys, splits=splits, is_time=self.judges_later_rows)
