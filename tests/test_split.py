@@ -4,15 +4,23 @@ import numpy as np
 import pytest
 from oracles import blobs
 from scipy import sparse
+from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
 import corelet
 from corelet import CoresetSVC, policy
+from corelet.kernels import Basis, Kernel
 from corelet.model import Cells, Pairs
 from corelet.model.archive import read_archive
+from corelet.problem import Problem
+from corelet.problem.losses import squared_hinge
+from corelet.problem.tasks import Classification
 from corelet.rows import from_arrays
 from corelet.rows.block import distinct
+from corelet.solvers.design import Design
+from corelet.solvers.rivals import rivals_objective
+from corelet.training.settings import Settings
 
 
 @pytest.fixture
@@ -105,3 +113,84 @@ def test_split_from_the_command_line(cli, customers, small_cells):
     assert summary["split"] == "cells"
     assert cli("inspect m.corelet --json").json()["split"] == "cells"
     assert "split" in cli("export m.corelet -o m.txt --format libsvm", status=1).err
+
+
+def test_the_rivals_objective_is_the_plain_sum_over_pairs():
+    X, y = blobs(60, n_classes=4)
+    rng = np.random.default_rng(0)
+    weight, coef = rng.uniform(0.5, 2, 60), rng.normal(size=(4, 9))
+    design = Design.build(from_arrays(X, y, weight), 60, Basis(Kernel(), X[:8], float), 10**8)
+    problem = Problem(squared_hinge(), 3.0, Classification(4))
+    values, gram = (np.exp(-cdist(rows, X[:8], "sqeuclidean")) for rows in (X, X[:8]))
+
+    def plain(flat):
+        w, b = flat.reshape(4, 9)[:, :-1], flat.reshape(4, 9)[:, -1]
+        f = values @ w.T + b
+        pairs = ((i, c) for i in range(60) for c in range(4) if c != y[i])
+        loss = sum(weight[i] * max(1 - (f[i, y[i]] - f[i, c]) / 2, 0) ** 2 for i, c in pairs)
+        return np.trace(w @ gram @ w.T) / 2 + 3 * loss
+
+    value, gradient, _ = rivals_objective(design, problem, coef)
+    assert value == pytest.approx(plain(coef.ravel()))
+    np.testing.assert_allclose(gradient.ravel(), approx_fprime(coef.ravel(), plain), atol=1e-3)
+
+
+def test_many_small_classes_share_few_points_and_match_svc(monkeypatch):
+    monkeypatch.setattr(policy, "RIVALS_POINTS", (100, 100))
+    rng = np.random.default_rng(0)
+    y = np.arange(3000) % 120
+    X = rng.normal(size=(120, 8))[y] + 0.5 * rng.normal(size=(3000, 8))
+    model = CoresetSVC(split="auto", probability=True, random_state=0).fit(X[:2400], y[:2400])
+    assert len(model.core_points_) <= 100
+    peer = SVC().fit(X[:2400], y[:2400]).score(X[2400:], y[2400:])
+    assert model.score(X[2400:], y[2400:]) > peer - 0.02
+    assert model.predict_proba(X[2400:]).max(axis=1).mean() == pytest.approx(peer, abs=0.1)
+
+
+def test_pairs_of_wide_rows_lose_nothing_in_their_subspace(monkeypatch):
+    monkeypatch.setattr(policy, "SUBSPACE_ROWS", 300)
+    inner, y = blobs(2400, n_classes=3)
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(210, inner.shape[1])))[0]
+    X = inner @ axes.T + 0.02 * rng.normal(size=(2400, 210))
+    flat, whole = (
+        CoresetSVC(gamma=0.3, split="pairs", tol=tol, random_state=0).fit(X[:1800], y[:1800])
+        for tol in (None, 0.01)
+    )
+    assert (
+        np.linalg.matrix_rank(flat.core_points_, 1e-3)
+        < 20
+        < np.linalg.matrix_rank(whole.core_points_)
+    )
+    gaps = flat.decision_function(X[1800:]) - whole.decision_function(X[1800:])
+    assert np.abs(gaps).mean() < 0.06
+
+
+@pytest.mark.parametrize("width", [5, 120])
+def test_heights_are_axes_of_the_points_own(width):
+    rng = np.random.default_rng(0)
+    points, heights = rng.normal(size=(450, width)), rng.random(450)
+    found = Basis(Kernel(gamma=0.01), points, float).own_gram(heights)
+    apart = np.c_[points, np.diag(heights)]
+    np.testing.assert_allclose(found, np.exp(-0.01 * cdist(apart, apart, "sqeuclidean")))
+
+
+def test_rough_steps_on_fewer_rows_come_near_the_optimum_on_all(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (21_000, 3))
+    y = np.sin(7 * X[:, 0]) * np.sin(7 * X[:, 1]) > 0.5 * np.sin(5 * X[:, 2])
+    settings = {"C": 10, "gamma": 8, "loss": "squared_hinge", "random_state": 0}
+    monkeypatch.setattr(Settings, "tolerance", lambda own, *_: own.tol or 0.01)
+    model = CoresetSVC(**settings).fit(X, y)
+    points = model.core_points_
+    assert len(points) > 400
+
+    def objective():
+        coef, margins = model.dual_coef_[0], (2 * y - 1) * model.decision_function(X)
+        gram = np.exp(-8 * cdist(points, points, "sqeuclidean"))
+        return coef @ gram @ coef / 2 + 10 * np.square(np.maximum(1 - margins, 0)).sum()
+
+    rough = objective()
+    model.set_params(tol=1e-5, warm_start=True, n_core=len(points)).fit(X, y)
+    np.testing.assert_array_equal(model.core_points_, points)
+    assert objective() < rough < 1.03 * objective()

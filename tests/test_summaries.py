@@ -109,7 +109,9 @@ def test_the_ridge_gradient_matches_finite_differences():
 def test_a_few_learned_rows_teach_ridge_as_many_real_ones_do():
     X = np.random.default_rng(0).normal(size=(3000, 4))
     y = np.sin(X[:, 0]) * X[:, 1] + X[:, 2]
-    rows = Condenser(size=25, task="regression", random_state=0).fit_resample(X[:2000], y[:2000])
+    rows = Condenser(size=25, task="regression", target="ridge", random_state=0).fit_resample(
+        X[:2000], y[:2000]
+    )
     ours, real = (
         KernelRidge(0.1, kernel="rbf").fit(*own).score(X[2000:], y[2000:])
         for own in (rows, (X[:200], y[:200]))

@@ -44,6 +44,8 @@ LEAST_GAIN, LEAST_SHARE = 0.0025, 0.2
 PRODUCT_SHARE, PRODUCT_POINTS = 0.03, 2048
 # From this size on a doubling is dear, so one that is expected to be the last is not judged.
 PATIENT_SIZE = 512
+# From so many points on, rows this far beyond the margin leave the passes, except for this share.
+SHRINKING_POINTS, SHRINKING_REACH, SHRINKING_ANCHORS = 200, 0.3, 0.1
 # The one-class machine has no held-out error to grow by. Its boundary is simple.
 NOVELTY_POINTS = 512
 
@@ -85,6 +87,13 @@ PAIR_ANCHORS = 800
 VIOLATOR_SHARE = 0.8
 # Past this many classes there are too many pairs, and too many heads for a shared core set.
 MAX_PAIRED_CLASSES = 50
+# Cells cut classes of no more rows than this to pieces, so those share one core set. On generated
+# classes of 20 rows that gains 6 to 10 points, and at 50 rows it loses 1 or 2.
+SMALL_CLASS_ROWS = 32
+# Its size keeps a pass to so many multiplications, within these bounds; and where its descent ends.
+RIVALS_WORK, RIVALS_POINTS, RIVALS_TOL = 4e9, (256, 768), 0.02
+# A head serves all the pairs of its class, so its norm counts this many times.
+RIVALS_PENALTY = 2
 # On a cluster or with a checkpoint, parts go in about this many groups.
 PART_GROUPS = 16
 
@@ -403,6 +412,24 @@ LEAST_STUDENT_ROWS = 100
 SUMMARY_ROUNDS = 4
 # What a row claims though the teacher is sure of it, or as a share though the student knows it.
 SURE_ROW_CLAIM, KNOWN_ROW_CLAIM = 0.05, 0.2
+# A synthetic row mixes so many of a real row's nearest so many. No level or row that is rarer than
+# the first is passed on.
+MIXED_ROWS, MIXING_REACH = 5, 15
+# They are mixed from so many real rows; and so many are made to choose from, or so many for each.
+MIXING_POOL, MIXED_CANDIDATES, CANDIDATES_PER_ROW = 60_000, 10_000, 4
+# None lies nearer to a real row than this share of held-out ones do, as measured on so many.
+LEAST_DISTANCE_QUANTILE, CLOSENESS_ROWS = 0.1, 3000
+# Past this width, rows take too long to mix and to check.
+MOST_MIXED_FEATURES = 2000
+# A synthetic row's label is its likeliest class, once the probabilities are divided by this power
+# of the classes' shares. With none, boosting's gap in AUC closes by about a tenth less.
+LABEL_BALANCE = 0.6
+# Eight rounds of drawing close 65% of that gap, four 57% and one 33%.
+SYNTHETIC_ROUNDS = 8
+QUICK_STUDENT = {"max_iter": 40, "min_samples_leaf": 8, "max_leaf_nodes": 16, "learning_rate": 0.2}
+# Targets for the panel of regressors are set on so many real rows, for up to so many condensed
+# ones. They are held near the teacher's with this strength, beside the five learners' errors.
+TARGET_ROWS, MOST_SET_TARGETS, TARGET_HOLD = 8000, 2000, 0.5
 # A row is written for at most so many classes, each of at least this probability.
 MOST_COPIES, LEAST_COPY = 3, 0.04
 

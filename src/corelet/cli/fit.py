@@ -86,11 +86,14 @@ def condenser_for(flags: Budget) -> Condenser:
         raise ValueError("Give --per-class or --size, not both.")
     if flags.method == "matching" and (flags.size or flags.real_only or (flags.per_class or 1) > 1):
         raise ValueError("--method matching makes one synthetic row per class.")
-    if flags.method == "matching" and (flags.summary or flags.task not in (None, "classification")):
+    takes_size = flags.summary or flags.synthetic or flags.task not in (None, "classification")
+    if flags.synthetic and flags.keep:
+        raise ValueError("--keep copies real rows' cells, and --synthetic writes no real row.")
+    if flags.method == "matching" and takes_size:
         raise ValueError("--method matching makes one row per class, and no summary.")
-    if flags.per_class and (flags.summary or flags.task not in (None, "classification")):
+    if flags.per_class and takes_size:
         raise ValueError("Summaries, numbers and unlabelled rows take --size, not --per-class.")
-    names = ("size", "real_only", "clip", "summary", "scoring", "max_time")
+    names = ("size", "real_only", "clip", "summary", "synthetic", "scoring", "max_time")
     settings = {name: getattr(flags, name) for name in names}
     return Condenser(flags.per_class or 10, flags.target, weighted=flags.weights, **settings)
 

@@ -239,6 +239,9 @@ class Budget:
     summary: Annotated[
         bool, _option(None, "Weighted rows for any learner, which can be merged.", "--summary")
     ] = False
+    synthetic: Annotated[
+        bool, _option(None, "A summary with no real row: each mixes five.", "--synthetic")
+    ] = False
     task: Annotated[
         _CondensingTask | None,
         _option(None, "Default: regression if the label is plainly a quantity."),

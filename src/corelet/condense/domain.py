@@ -23,9 +23,17 @@ class Domain:
     max_entries: int | None
     # Whether float32 resolves the rows' spread, at their distance from the origin.
     fits_float32: bool
+    # The one-hot features of each column that is known to be of categories.
+    categories: tuple[slice, ...] = ()
 
     @classmethod
-    def of(cls, data: Dataset, clip: bool, rounding: Callable[[Array], Array] | None) -> "Domain":
+    def of(
+        cls,
+        data: Dataset,
+        clip: bool,
+        rounding: Callable[[Array], Array] | None,
+        categories: tuple[slice, ...] = (),
+    ) -> "Domain":
         """The domain for rows like these."""
         columns = data.columns
         max_entries = max(_LEAST_ENTRIES, int(_FILL * data.n_entries / data.n_rows))
@@ -35,6 +43,7 @@ class Domain:
             rounding,
             max_entries if data.is_sparse else None,
             float(np.linalg.norm(columns.mean)) <= 100 * data.radius,
+            categories,
         )
 
     def confine(self, rows: Array) -> None:

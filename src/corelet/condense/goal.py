@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from corelet import policy
 from corelet._types import Array, Matrix, Progress
 from corelet.condense.domain import Domain
 from corelet.rows import Block
@@ -43,6 +44,10 @@ class Goal:
     progress: Progress
     validation: Validation
 
+    def is_hurried(self) -> bool:
+        """Whether a summary should begin no further round."""
+        return self.clock.spent() > policy.SUMMARY_TIME
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -53,6 +58,8 @@ class Outcome:
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
     # The proxies' loss at each step, for the candidates that were learned.
     losses: dict[str, Array] = field(default_factory=dict)
+    # For a synthetic summary, its distances to the real rows beside those of held-out rows.
+    closeness: dict[str, dict[str, float]] | None = None
 
     @classmethod
     def best_of(

@@ -15,7 +15,8 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestCentroid
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
@@ -44,24 +45,26 @@ PANEL = ("logistic", "svc", "knn", "mlp", "forest")
 
 REGRESSORS: dict[str, Callable[[], Any]] = {
     "ridge": lambda: KernelRidge(alpha=0.1, kernel="rbf"),
+    "linear": Ridge,
     "svr": lambda: SVR(C=10),
     "knn": lambda: KNeighborsRegressor(1),
     "mlp": MLPRegressor,
     "forest": RandomForestRegressor,
     "boosting": lambda: HistGradientBoostingRegressor(min_samples_leaf=2, early_stopping=False),
 }
+NUMBER_PANEL = ("boosting", "linear", "ridge")
 
 
 def learners_for(target: Any, task: str = "classification") -> dict[str, Any]:
-    """The learners to satisfy, by name: the target, or else the panel, or kernel ridge."""
+    """The learners to satisfy, by name: the target, or else the panel."""
     named = REGRESSORS if task == "regression" else LEARNERS
     if isinstance(target, str) and target not in named:
         raise ValueError(f"For {task}, the learner must be one of {list(named)}, not {target!r}.")
     if task == "regression" and (target is None or isinstance(target, str)):
-        learner = named[target or "ridge"]()
         # These learners expect a target of about unit size.
         return {
-            target or "ridge": TransformedTargetRegressor(learner, transformer=StandardScaler())
+            name: TransformedTargetRegressor(named[name](), transformer=StandardScaler())
+            for name in ([target] if target else NUMBER_PANEL)
         }
     if target is None or isinstance(target, str):
         return {name: LEARNERS[name]() for name in ([target] if target else PANEL)}
@@ -111,6 +114,8 @@ def fit_learner(
     ``classes`` and ``present`` restore the labels and container that the learner may refer to.
     """
     learner = clone(learner)
+    if rows.y.shape[1:] > (1,) and isinstance(innermost(learner), HistGradientBoostingRegressor):
+        learner = MultiOutputRegressor(learner)
     unseeded = (name for name, value in learner.get_params().items() if value is None)
     learner.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})
     takes_sparse = get_tags(learner).input_tags.sparse

@@ -1,4 +1,4 @@
-"""Condense rows whose targets are numbers, by moving both through kernel ridge."""
+"""Condense rows whose targets are numbers, for a panel of learners or for one."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,8 +16,9 @@ from corelet.condense.judging import score_candidates
 from corelet.condense.learned import timed_steps
 from corelet.condense.learners import innermost, learners_for
 from corelet.condense.summary import boosted_answers, suits_boosting
+from corelet.condense.targets import with_panel_targets
 from corelet.kernels import Basis, Kernel
-from corelet.rows import Block, dense, parallel_map, seeds
+from corelet.rows import Block, dense, parallel_map, seeds, stack
 from corelet.solvers.adam import Adam
 
 _BATCH, _MAX_STEPS, _LEAST_STEPS, _EFFORT = 512, 1500, 40, 4e11
@@ -43,16 +44,59 @@ def choose_number_rows(pool: Block, goal: Goal) -> Outcome:
     learners, losses = learners_for(goal.target, "regression"), {}
     if not goal.real_only:
         made = replace(medoids, index=np.full(size, -1))
-        if suits_boosting(real) and goal.clock.spent() < policy.TEACHING_TIME:
-            taught = real[np.argsort(real.uniform(goal.seed))[: policy.TAUGHT_ROWS]]
-            made = entries["teacher"] = replace(made, y=boosted_answers(taught, made.X, goal.seed))
-        ridge = _ridge_like(next(iter(learners.values())), real)
-        runs = parallel_map(lambda name: _learn(real, made, ridge, name, goal), list(_RUNS))
-        for name, run in zip(_RUNS, runs, strict=True):
+        ridge = _ridge_like(learners.get("ridge", next(iter(learners.values()))), real)
+        if goal.clock.spent() < policy.TEACHING_TIME:
+            entries |= _taught(real, made, ridge, goal)
+            made = entries.get("teacher", made)
+        # Moved rows serve kernel ridge far better, and trees far worse.
+        names = [] if goal.target is None else list(_RUNS)
+        runs = parallel_map(lambda name: _learn(real, made, ridge, name, goal), names)
+        for name, run in zip(names, runs, strict=True):
             if run is not None:
                 entries[name], losses[name] = run
     with quiet():  # Learners grumble at tiny sets; only their scores matter.
-        return Outcome.best_of(entries, score_candidates(entries, learners, held, goal), losses)
+        scores = score_candidates(entries, learners, held, goal)
+    winner = Outcome.best_of(entries, _fair_to_all(scores), losses)
+    return replace(winner, scores=scores)
+
+
+def _fair_to_all(scores: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    """The entries on which no learner does worse than on random rows, if there are any."""
+    bars = scores.get("random", {})
+    fair = {
+        name: own
+        for name, own in scores.items()
+        if name != "random" and all(own[learner] >= bar for learner, bar in bars.items())
+    }
+    return fair or scores
+
+
+def _taught(
+    real: Block, medoids: Block, ridge: tuple[Kernel, float], goal: Goal
+) -> dict[str, Block]:
+    """Rows with a teacher's targets, and with targets that are set for the panel."""
+    shuffled, entries = real[np.argsort(real.uniform(goal.seed))], {}
+    sample, starts = shuffled[: policy.TARGET_ROWS], {"panel": medoids}
+    if suits_boosting(real):
+        asked = stack([medoids.X, sample.X])
+        answers = boosted_answers(shuffled[: policy.TAUGHT_ROWS], asked, goal.seed)
+        entries["teacher"] = starts["panel"] = replace(medoids, y=answers[: len(medoids)])
+        if len(sample) > len(medoids):
+            starts["panel_by_target"] = _spread(replace(sample, y=answers[len(medoids) :]), goal)
+    if len(medoids) <= policy.MOST_SET_TARGETS and real.X.shape[1] <= policy.MOST_MIXED_FEATURES:
+        for name, start in starts.items():
+            entries[name] = with_panel_targets(start, sample, ridge, goal.seed)
+    return entries
+
+
+def _spread(rows: Block, goal: Goal) -> Block:
+    """Medoids under a distance in which the targets count as much as all the features."""
+    X = dense(rows.X)
+    scale = np.sqrt(X.var(axis=0).sum() / (rows.y.var(axis=0).sum() or 1))
+    both = np.column_stack([X, scale * (rows.y - rows.y.mean(axis=0))]).astype(X.dtype)
+    maker = Candidates(replace(rows, X=both, y=rows.stratum), goal.budget, goal.seed)
+    chosen = rows[maker.nearest_real(maker.kmeans())]
+    return replace(chosen, weight=np.ones(len(chosen)), index=np.full(len(chosen), -1))
 
 
 def _ridge_like(learner: Any, real: Block) -> tuple[Kernel, float]:

@@ -58,6 +58,7 @@ def grow(
     limit: int,
     hold_out: HoldOut,
     judge_last: bool,
+    may_shrink: bool,
     memory: int,
     seed: int,
     progress: Progress,
@@ -107,8 +108,20 @@ def grow(
         points = _unseen(_centres(graded, budget, slopes, seed + target), design.basis)
         if points.shape[0]:
             del training  # It holds the old kernel values too.
+            if may_shrink and len(design.basis) >= policy.SHRINKING_POINTS:
+                design = design.keeping(
+                    partial(_may_matter, problem=problem, coef=coef, hold_out=hold_out, seed=seed)
+                )
             design = design.extended(points, memory)
     return design, coef, stages, wants_more
+
+
+def _may_matter(block: Block, problem: Problem, coef: Array, hold_out: HoldOut, seed: int) -> Array:
+    """The rows near the margin, the held-out ones, and some of the rest to hold their scores up."""
+    targets, decision = problem.task.targets(block.y), scores(block.X, coef)
+    is_near = problem.loss.near_slope(targets, decision, policy.SHRINKING_REACH).any(axis=1)
+    is_anchor = block.uniform(seeds.stream(seed, "anchors")) < policy.SHRINKING_ANCHORS
+    return np.asarray(is_near | is_anchor | hold_out.marks(block))
 
 
 def _worthwhile_doublings(stages: list[Stage]) -> int:

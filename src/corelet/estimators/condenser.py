@@ -13,13 +13,16 @@ from sklearn.utils.validation import validate_data
 
 from corelet import policy
 from corelet._compat import public
-from corelet._types import Array, silent
+from corelet._quiet import quiet
+from corelet._types import Array, Matrix, silent, warn
+from corelet.condense.closeness import without_rare_copies
 from corelet.condense.contest import choose_rows
 from corelet.condense.domain import Domain
 from corelet.condense.goal import Clock, Goal, Outcome
 from corelet.condense.learners import LEARNERS, REGRESSORS, learners_for
 from corelet.condense.numbers import choose_number_rows
 from corelet.condense.summary import boosted_answers, suits_boosting, summarise
+from corelet.condense.synthetic import synthesise
 from corelet.condense.unlabelled import choose_unlabelled_rows
 from corelet.cover.kmeans import share_out
 from corelet.estimators.automatic import CoresetClassifier, CoresetRegressor
@@ -38,6 +41,7 @@ from corelet.inputs.containers import Resampler, column_types, empty_like, rows_
 from corelet.inputs.folds import validation_for
 from corelet.rows import Block, Dataset, seeds, split
 from corelet.rows.memory import memory_budget
+from corelet.tables.vocabulary import quote_some
 from corelet.training.scoring import for_classes
 
 _TASKS = {
@@ -78,14 +82,18 @@ class Condenser(Resampler, TakesGroups, Estimator):
         Real rows with a teacher's labels, whose weights add up to the input's. They stand in for
         the data whatever the learner, and can be joined to other summaries or to new rows.
     task : {"classification", "regression", "unlabelled"}, default="classification"
-        For numbers the learner is by default kernel ridge ("ridge"), or "svr", "knn", "mlp",
-        "forest" or "boosting". Unlabelled rows are weighted to match the distribution.
+        For numbers ``target`` is one of "boosting", "linear", "ridge" (kernel ridge), "svr", "knn",
+        "mlp" and "forest", and by default a panel of the first three. Unlabelled rows are weighted
+        to match the distribution.
     scoring : str or callable, default=None
         A scikit-learn scorer that judges the candidates, in place of accuracy or R².
     max_time : float, default=None
         Seconds within which to end, roughly. The rows then depend on the machine's speed.
     max_memory, random_state, n_jobs, verbose
         As for :class:`CoresetSVC`.
+    synthetic : bool, default=False
+        A summary with no real row. Each row mixes five real neighbours and has one label. It keeps
+        to common categories and to pairs of them that occur. This is no formal anonymisation.
 
     Attributes
     ----------
@@ -104,6 +112,9 @@ class Condenser(Resampler, TakesGroups, Estimator):
         The same, learner by learner.
     history_ : dict of ndarray
         The proxies' loss at each step, for each candidate that was learned.
+    closeness_ : dict of dict
+        With ``synthetic``: the distances from its rows to their nearest real ones, beside those of
+        held-out rows. Otherwise None.
 
     Examples
     --------
@@ -123,6 +134,7 @@ class Condenser(Resampler, TakesGroups, Estimator):
         "real_only": ["boolean"],
         "clip": ["boolean"],
         "summary": ["boolean"],
+        "synthetic": ["boolean"],
         "task": [StrOptions(set(_TASKS))],
         "scoring": SCORING,
         "max_time": [POSITIVE, None],
@@ -145,6 +157,7 @@ class Condenser(Resampler, TakesGroups, Estimator):
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
+        synthetic: bool = False,
     ) -> None:
         self.per_class = per_class
         self.target = target
@@ -160,11 +173,18 @@ class Condenser(Resampler, TakesGroups, Estimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.synthetic = synthetic
+
+    @property
+    def is_summary(self) -> bool:
+        """Whether the rows stand in for the data, with weights that add up to the input's."""
+        return bool(self.summary or self.synthetic or self.task == "unlabelled")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Condense the rows ``X`` with targets ``y``. A frame may have columns of any kind."""
         with fitting(self) as progress:
             clock, frame = Clock(self.max_time or np.inf), None
+            X, y, sample_weight = arrays.in_one_order(X, y, sample_weight)
             if arrays.is_mixed_frame(X):
                 from corelet.inputs.mixed import MixedFrame
 
@@ -179,13 +199,17 @@ class Condenser(Resampler, TakesGroups, Estimator):
             present: Callable[[Any], Any] = partial(rows_like, empty_like(X))
             if frame is not None:  # Only a pipeline can be expected to take raw columns.
                 present = frame.rows if isinstance(self.target, Pipeline) else np.asarray
+            source = frame or getattr(data.source_format, "encoding", None)
             goal = Goal(
                 budget=budget,
                 classes=data.strata,
                 target=self.target,
                 scoring=for_classes(self.scoring, len(budget)),
                 domain=Domain.of(
-                    data, self.clip, frame.snap if frame else data.rounding or rounding
+                    data,
+                    self.clip,
+                    frame.snap if frame else data.rounding or rounding,
+                    source.layout.categories if source else (),
                 ),
                 real_only=self.real_only,
                 weighted=self.weighted,
@@ -198,16 +222,23 @@ class Condenser(Resampler, TakesGroups, Estimator):
             )
             least = policy.POOL_PER_ROW * budget
             pool = data.sample(policy.POOL_ROWS, goal.memory / 6, goal.seed + seeds.POOL, least)
-            choose = _summary if self.summary and self.task != "unlabelled" else _TASKS[self.task]
-            outcome = pool.rows.apply(partial(choose, goal=goal))
+            outcome = pool.rows.apply(partial(self._method(), goal=goal))
+            if self.synthetic:  # The pool may be only a sample.
+                outcome = replace(outcome, rows=without_rare_copies(outcome.rows, data.rows))
             self._record(outcome, data, y is None or arrays.n_axes(y) == 1)
 
             if frame is not None:
-                self.samples_ = frame.rows(outcome.rows.X, outcome.rows.index)
-                validate_data(self, X, skip_check_array=True)
-            elif whole.all() and (self.clip or self.real_only or self.summary):
+                self.samples_ = frame.rows(outcome.rows.X, outcome.rows.index, self.synthetic)
+                validate_data(self, empty_like(X), skip_check_array=True)
+            elif whole.all() and (self.clip or self.real_only or self.summary or self.synthetic):
                 self.samples_ = self.samples_.astype(np.result_type(*dtypes))
         return self
+
+    def _method(self) -> Callable[..., Outcome]:
+        is_taught = self.task != "unlabelled"
+        if self.synthetic:
+            return partial(synthesise, teach=_teach if is_taught else None)
+        return _summary if self.summary and is_taught else _TASKS[self.task]
 
     def _data(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
         if self.task == "classification":
@@ -226,11 +257,13 @@ class Condenser(Resampler, TakesGroups, Estimator):
             targets = rows.y[:, 0] if is_flat and rows.y.shape[1] == 1 else rows.y
             self.labels_ = targets if self.task == "regression" else None
         # The pool only estimates the strata's weights; these are exact.
-        weight = rows.weight * (data.weights / np.bincount(rows.stratum, rows.weight))[rows.stratum]
-        stands_in = self.summary or self.task == "unlabelled"
-        self.sample_weight_ = weight if stands_in else weight / weight.mean()
+        totals = np.bincount(rows.stratum, rows.weight, len(data.strata))
+        if lost := data.strata[totals == 0].tolist():
+            warn(f"Too few rows are of {quote_some(map(str, lost))} to pass on, so none here is.")
+        weight = rows.weight * data.weights[rows.stratum] / totals[rows.stratum]
+        self.sample_weight_ = weight if self.is_summary else weight / weight.mean()
         self.method_, self.learner_scores_ = outcome.winner, outcome.scores
-        self.history_ = outcome.losses
+        self.history_, self.closeness_ = outcome.losses, outcome.closeness
 
     @property
     def scores_(self) -> dict[str, float]:
@@ -241,17 +274,19 @@ class Condenser(Resampler, TakesGroups, Estimator):
 
     def _validate_params(self) -> None:
         super()._validate_params()
-        has_contest = not self.summary and self.task != "unlabelled"
+        has_contest = not self.is_summary
         if not has_contest and (self.target is not None or self.scoring is not None):
             message = (
                 "These rows are for any learner, so the one named and `scoring` do not shape them."
             )
             warnings.warn(message, stacklevel=2)
+        if self.synthetic and self.real_only:
+            raise ValueError("Choose `synthetic` or `real_only`, not both.")
         if self.summary and self.real_only and self.task != "unlabelled":
             raise ValueError(
                 "A `summary` has real rows with a teacher's labels, so not `real_only`."
             )
-        if (self.summary or self.task != "classification") and self.per_class != 10:
+        if (self.is_summary or self.task != "classification") and self.per_class != 10:
             raise ValueError("Summaries, numbers and unlabelled rows take `size`, not `per_class`.")
         if has_contest:
             learners_for(self.target, self.task)
@@ -259,7 +294,7 @@ class Condenser(Resampler, TakesGroups, Estimator):
     def _budget(self, data: Dataset) -> Array:
         labels = data.strata.tolist()
         size = self.size
-        if size is None and (self.summary or self.task != "classification"):
+        if size is None and (self.is_summary or self.task != "classification"):
             size = max(policy.DEFAULT_SIZE, 10 * len(labels))
         if size is not None:
             if size < (n_classes := np.count_nonzero(data.counts)):
@@ -293,23 +328,20 @@ def _rounded(rows: Array, whole: Array) -> Array:
 
 def _summary(pool: Block, goal: Goal) -> Outcome:
     goal.progress("Fitting a teacher", 0, None)
-    teacher = partial(_teach, goal=goal)
-    size = int(goal.budget.sum())
-    return Outcome(
-        summarise(pool, size, teacher, lambda: goal.clock.spent() > policy.SUMMARY_TIME, goal.seed),
-        "summary",
-    )
+    teacher = partial(_teach, X=pool.X, goal=goal)
+    rows = summarise(pool, int(goal.budget.sum()), teacher, goal.is_hurried, goal.seed)
+    return Outcome(rows, "summary")
 
 
-def _teach(rows: Block, goal: Goal) -> Array:
+def _teach(rows: Block, X: Matrix, goal: Goal) -> Array:
     """Boosting is the quicker teacher of narrow rows, and our own model of the others."""
     if suits_boosting(rows):
-        return boosted_answers(
-            rows, rows.X, goal.seed, min_samples_leaf=int(np.clip(len(rows) // 200, 2, 20))
-        )
+        leaf_rows = int(np.clip(len(rows) // 200, 2, 20))
+        return boosted_answers(rows, X, goal.seed, min_samples_leaf=leaf_rows)
     kind = CoresetClassifier if rows.y.ndim == 1 else CoresetRegressor
     model = kind(max_memory=goal.memory, random_state=goal.seed)
     model.fit(
         Dataset.scan(split(replace(rows, index=np.arange(len(rows)))), np.arange(len(goal.budget)))
     )
-    return np.reshape(getattr(model, "predict_proba", model.predict)(rows.X), (len(rows), -1))
+    with quiet(UserWarning):  # Mixed rows may look like drift.
+        return np.reshape(getattr(model, "predict_proba", model.predict)(X), (X.shape[0], -1))

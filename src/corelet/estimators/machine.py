@@ -314,6 +314,9 @@ def _doubts(data: Dataset, settings: Settings, trained: Trained) -> Iterator[str
         and isinstance(trained.machine, Expansion)
         and trained.machine.points.shape[0] <= 2 * last.n_points
     )
+    # Pairs only improve on the core set that screened their rows, and are slow to ask.
+    if last and last.beats_guess and isinstance(trained.machine, Pairs):
+        return
     if (last and is_judged and not last.beats_guess) or is_a_guess(
         data, trained.machine, settings.problem.task, settings.seed
     ):

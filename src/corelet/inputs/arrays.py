@@ -299,8 +299,12 @@ def n_axes(y: Any) -> int:
 
 
 def is_mixed_frame(X: Any) -> bool:
-    """Whether this is a data frame in memory with gaps, or with columns that are not numbers."""
-    if is_dask(X) or not nw.dependencies.is_into_dataframe(X):
+    """Whether this is a data frame with gaps, or with columns that are not numbers."""
+    if is_dask(X):
+        return hasattr(X, "columns") and bool(
+            X.map_partitions(is_mixed_frame, meta=(None, bool)).compute().any()
+        )
+    if not nw.dependencies.is_into_dataframe(X):
         return False
     try:
         _require_numbers(X)

@@ -1,15 +1,19 @@
 """A frame of any columns as features, and condensed features as a frame like it again."""
 
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array, ignore, warn
-from corelet.inputs.raw import infer_format
+from corelet._types import Array, Notify, ignore, warn
+from corelet.inputs import arrays
+from corelet.inputs.format import InputFormat
+from corelet.inputs.raw import infer_format, sample_frame
 from corelet.rows import dense
-from corelet.tables.columns import Category
+from corelet.tables.columns import Category, Number
+from corelet.tables.encoding import TableEncoding
 from corelet.tables.frames import as_frame
 
 
@@ -17,26 +21,41 @@ class MixedFrame:
     """Each cell of a made-up row is the nearest one in its column, so every type is kept."""
 
     def __init__(self, frame: Any) -> None:
+        """Of a Dask frame a sample says what the columns hold, and the features are lazy."""
+        self._lazy = frame if arrays.is_dask(frame) else None
+        frame = frame if self._lazy is None else sample_frame(frame)
         self._frame, table = nw.from_native(frame, eager_only=True), as_frame(frame)[0]
         expected, encoding = infer_format(table, warn)
-        self.features: Array = expected.features(table, warn)
         if table.width != len(self._frame.columns):
             raise ValueError("The frame has nested columns. Flatten them first.")
-        self._names = dict(zip(table.columns, self._frame.columns, strict=True))
+        self.layout, self._names = (
+            encoding.layout,
+            dict(zip(table.columns, self._frame.columns, strict=True)),
+        )
+        numbers = [c for c, _ in encoding.invertible_spans() if not isinstance(c, Category)]
+        gaps = {c.name: _gaps(table, c, encoding) for c in numbers}
+        gapped = [c for c in numbers if gaps[c.name].sum() >= policy.LEAST_GAPS]
+        encode = partial(_features, expected=expected, encoding=encoding, gapped=gapped)
+        self._known = self.features = encode(table, notify=warn)
+        if self._lazy is not None:
+            from corelet.rows import cluster
+
+            self.features = cluster.map_rows(
+                partial(encode, notify=ignore), self._lazy, self._known[:0]
+            )
+        # For a column with gaps: the feature that marks them, and a row that has one.
+        self._gaps = {
+            c.name: (mark, int(gaps[c.name].argmax()))
+            for mark, c in enumerate(gapped, encoding.n_features)
+        }
         # For each column: its features, its distinct values in order, and a row that has each.
         self._columns: dict[str, tuple[slice, Array | None, Array]] = {}
-        # For a column with gaps: the feature that marks them, and a row that has one.
-        self._gaps: dict[str, tuple[int, int]] = {}
         for column, span in encoding.invertible_spans():
-            own = self.features[:, span]
+            own = self._known[:, span]
             if isinstance(column, Category):
                 self._columns[column.name] = span, None, own.argmax(axis=0)
                 continue
-            is_gap = np.isnan(column.read(table[column.name], encoding.dialect, ignore))
-            if is_gap.sum() >= policy.LEAST_GAPS:
-                self._gaps[column.name] = self.features.shape[1], int(is_gap.argmax())
-                self.features = np.column_stack([self.features, is_gap])
-            filled = np.flatnonzero(~is_gap)
+            filled = np.flatnonzero(~gaps[column.name])
             values, firsts = np.unique(own[filled, 0], return_index=True)
             self._columns[column.name] = span, values, filled[firsts]
 
@@ -55,23 +74,48 @@ class MixedFrame:
         """The features of the nearest rows that the frame could hold."""
         legal = np.empty_like(X)
         for name, (span, _, _) in self._columns.items():
-            legal[:, span] = self.features[self._sources(X, name), span]
+            legal[:, span] = self._known[self._sources(X, name), span]
         for mark, _ in self._gaps.values():
             legal[:, mark] = X[:, mark] > 0.5
         return legal
 
-    def rows(self, X: Array, positions: Array | None = None) -> Any:
-        """A frame of these features. Rows with a position are real, and keep their own cells."""
+    def rows(self, X: Array, positions: Array | None = None, is_shared: bool = False) -> Any:
+        """A frame of these features. Rows with a position are real, and keep their own cells.
+
+        If it ``is_shared``, not even a column's type names a level that no row has.
+        """
         positions = np.full(len(X), -1) if positions is None else positions
+        X, is_real, frame = dense(X), positions >= 0, self._frame
+        if self._lazy is not None and is_real.any():
+            from corelet.rows import cluster
+
+            fetched = cluster.with_rows_at(frame.to_native(), self._lazy, positions[is_real])
+            frame, positions = nw.from_native(fetched), len(frame) + np.cumsum(is_real) - 1
         columns = []
         for name, own_name in self._names.items():
-            sources = self._sources(dense(X), name) if name in self._columns else 0
-            cells = self._frame.get_column(own_name)[np.where(positions < 0, sources, positions)]
+            # What was left out, such as an ID, is not passed on; nor is a level that a row lacks.
+            sources, is_empty = np.zeros(len(X), int), np.ones(len(X), bool)
+            if name in self._columns:
+                sources, (span, values, _) = self._sources(X, name), self._columns[name]
+                is_empty = ~is_real & ~X[:, span].any(axis=1) & (values is None)
+            cells = frame.get_column(own_name)[np.where(is_real, positions, sources)]
             cells = nw.maybe_reset_index(cells)
-            if name not in self._columns:  # What was left out, such as an ID, is not passed on.
-                cells = _emptied(cells, np.ones(len(X), bool))
-            columns.append(cells.to_frame())
+            cells = _emptied(cells, is_empty) if is_empty.any() else cells
+            columns.append((_without_unused_levels(cells) if is_shared else cells).to_frame())
         return nw.concat(columns, how="horizontal").to_native()
+
+
+def _gaps(table: Any, column: Number, encoding: TableEncoding) -> Array:
+    return np.asarray(np.isnan(column.read(table[column.name], encoding.dialect, ignore)))
+
+
+def _features(
+    frame: Any, expected: InputFormat, encoding: TableEncoding, gapped: list[Number], notify: Notify
+) -> Array:
+    """The encoding's features, and then a mark for each of these columns' gaps."""
+    table = as_frame(frame)[0]
+    marks = [_gaps(table, column, encoding) for column in gapped]
+    return np.column_stack([expected.features(table, notify), *marks])
 
 
 def _emptied(cells: Any, where: Array) -> Any:
@@ -80,3 +124,11 @@ def _emptied(cells: Any, where: Array) -> Any:
         native = native.convert_dtypes() if native.dtype.kind in "biu" else native
         return nw.from_native(native.mask(where), series_only=True)
     return cells.scatter(np.flatnonzero(where).tolist(), None)
+
+
+def _without_unused_levels(cells: Any) -> Any:
+    if cells.dtype not in (nw.Categorical, nw.Enum):
+        return cells
+    if nw.dependencies.is_pandas_series(native := cells.to_native()):
+        return nw.from_native(native.cat.remove_unused_categories(), series_only=True)
+    return cells.cast(nw.String).cast(nw.Categorical)

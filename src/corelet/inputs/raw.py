@@ -32,9 +32,12 @@ def fit_format(X: Any) -> InputFormat | None:
         return None
     if not _is_frame(X):
         return None if arrays.is_dask(X) else _array_format(np.asarray(X))
-    if arrays.is_dask(X):
-        X = X.sample(frac=min(_SAMPLE_ROWS / max(len(X), 1), 1), random_state=0).compute()
-    return _table_format(X)
+    return _table_format(sample_frame(X) if arrays.is_dask(X) else X)
+
+
+def sample_frame(X: Any) -> Any:
+    """The rows of a Dask frame on which its columns are judged."""
+    return X.sample(frac=min(_SAMPLE_ROWS / max(len(X), 1), 1), random_state=0).compute()
 
 
 def _array_format(rows: Array) -> InputFormat | None:

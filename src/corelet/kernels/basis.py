@@ -17,8 +17,8 @@ from corelet.rows import Rows, dense, parallel_map
 
 # Up to this width, dense points cost little memory and make every product quicker.
 DENSE_WIDTH = 4096
-# From this width on, products cost more than mirroring a Gram matrix, a band of rows at a time.
-_SYMMETRIC_WIDTH, _BAND = 100, 384
+# From this width on, products cost more than mirroring a Gram matrix, a square tile at a time.
+_SYMMETRIC_WIDTH, _TILE = 100, 400
 
 
 def as_points(X: Matrix) -> Matrix:
@@ -122,51 +122,52 @@ class Basis(PlainBasis):
         """The kernel among the points, in float64."""
         return (self if self.dtype == np.float64 else self.precise()).own_gram()
 
-    def own_gram(self) -> Array:
-        """The kernel among the points, in the basis's precision."""
+    def own_gram(self, heights: Array | None = None) -> Array:
+        """The kernel among the points, in the basis's precision.
+
+        With ``heights``, each point also stands so far out along an axis of its own.
+        """
+        gram, terms = np.empty((len(self), len(self)), self.dtype), self._point_terms
+        terms = terms if heights is None else terms + self.kernel.scale * np.square(heights)
+
+        def values(rows: slice, columns: slice, out: Array | None = None) -> Array:
+            if sparse.issparse(self._moved):
+                cross = np.ascontiguousarray(dense(self._prepare(self.points[rows]) @ self._factor))
+            else:
+                cross = np.matmul(self._moved[rows], self._factor[:, columns], out=out)
+            if not self.kernel.isotropic:
+                return np.asarray(self.kernel.polynomial(cross))
+            apply_profile(cross, terms[rows], terms[columns], self.kernel.order, False)
+            return cross
+
+        def fill(rows: slice) -> None:
+            if (found := values(rows, slice(None), out := gram[rows])) is not out:
+                out[:] = found
+
+        def fill_and_mirror(top: int) -> None:
+            for left in range(0, top + 1, _TILE):
+                _place(gram, values(slice(top, top + _TILE), slice(left, left + _TILE)), top, left)
+
         if sparse.issparse(self.points) or self.points.shape[1] < _SYMMETRIC_WIDTH:
-            gram = np.empty((len(self), len(self)), self.dtype)
-
-            def fill(tile: slice) -> None:
-                values = self._finish(
-                    *self._terms(self.points[tile], out := gram[tile]), slope=False
-                )
-                if values is not out:
-                    out[:] = values
-
             parallel_map(fill, self._tiles(len(self)))
         else:
-            gram = self._symmetric_gram()
+            parallel_map(fill_and_mirror, range(0, len(self), _TILE)[::-1])
         if self.kernel.isotropic:
             np.fill_diagonal(gram, 1.0)
         return gram
 
-    def _symmetric_gram(self) -> Array:
-        """Each band of rows is made up to the diagonal and mirrored, which halves the products."""
-        gram = np.empty((len(self), len(self)), self.dtype)
-
-        def fill(start: int) -> None:
-            band = slice(start, min(start + _BAND, len(self)))
-            cross = self._moved[band] @ self._factor[:, : band.stop]
-            if self.kernel.isotropic:
-                terms = self._point_terms
-                apply_profile(cross, terms[band], terms[: band.stop], self.kernel.order, False)
-            else:
-                cross = self.kernel.polynomial(cross)
-            gram[band, : band.stop] = cross
-            _mirror(gram, start, band.stop)
-
-        parallel_map(fill, range(0, len(self), _BAND)[::-1])
-        return gram
-
 
 @compiled
-def _mirror(gram: Array, start: int, stop: int) -> None:
-    """Copy these rows, left of the diagonal block, into their columns."""
-    for left in range(0, start, 16):  # Narrow strips stay in the cache.
-        for j in range(left, min(left + 16, start)):
-            for i in range(start, stop):
-                gram[j, i] = gram[i, j]
+def _place(gram: Array, tile: Array, top: int, left: int) -> None:
+    """Write a tile and its mirror image, while it is in the cache."""
+    for i in range(tile.shape[0]):
+        row = gram[top + i, left:]
+        for j in range(tile.shape[1]):
+            row[j] = tile[i, j]
+    for j in range(tile.shape[1]):
+        row = gram[left + j, top:]
+        for i in range(tile.shape[0]):
+            row[i] = tile[i, j]
 
 
 def self_similarity(kernel: Kernel, X: Matrix) -> Array:

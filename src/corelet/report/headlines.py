@@ -177,6 +177,10 @@ def condensing_headlines(summary: dict[str, Any]) -> list[Headline]:
     """For ``corelet condense``. Every set of rows is shown by the same ``metric``."""
     size = f"from {summary['n_rows']:,}{_reduction(summary)}"
     lines = [("Rows", f"{summary['n_condensed']:,}", f"{size}; method: {summary['method']}")]
+    if near := summary.get("closeness"):
+        ours, usual = (near[which]["percentile_5"] for which in ("synthetic", "held_out"))
+        remark = f"at the 5th percentile; {usual:.3g} for held-out rows. This is no anonymisation"
+        lines.append(("Distance to real rows", f"{ours:.3g}", remark))
     if not summary["scored_rows"]:
         return lines + score_headlines(summary)
     key = summary["metric"]

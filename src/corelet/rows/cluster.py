@@ -256,6 +256,19 @@ def map_rows(function: Callable[[Any], Array], X: Any, empty: Array) -> Any:
     return da.concatenate(pieces, allow_unknown_chunksizes=True)
 
 
+def with_rows_at(known: Any, X: Any, positions: Array) -> Any:
+    """A pandas frame, followed by the rows of a Dask frame at these positions."""
+    import pandas as pd
+
+    starts = np.cumsum([0, *X.map_partitions(len).compute()])
+    wanted, order = np.unique(positions, return_inverse=True)
+    offsets = np.split(wanted, np.searchsorted(wanted, starts[1:-1]))
+    pieces = zip(X.to_delayed(), offsets, starts, strict=False)
+    found = pd.concat(dask.compute(*(part.take(own - start) for part, own, start in pieces)))
+    both = pd.concat([known, found.take(order)], ignore_index=True)
+    return both.astype(dict.fromkeys(known.select_dtypes("category"), "category"))
+
+
 def empty_partition(collection: Any) -> Any:
     """A partition of no rows, which has the collection's type and columns."""
     return collection._meta  # noqa: SLF001  (Dask documents it.)

@@ -43,7 +43,8 @@ def add_lower_gram(total: Array, rows: Array) -> None:
 
 def times_inverse(vectors: Array, factor: Array) -> Array:
     """``vectors @ inv(matrix)``, given the matrix's ``cholesky``."""
-    return np.asarray(lapack.get_lapack_funcs("potrs", [factor, vectors])(factor, vectors.T)[0].T)
+    solve = lapack.get_lapack_funcs("potrs", [factor])
+    return np.asarray(solve(factor, vectors.T.astype(factor.dtype, copy=False))[0].T)
 
 
 def times_symmetric(vectors: Array, matrix: Array) -> Array:

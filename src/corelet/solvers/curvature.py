@@ -27,6 +27,10 @@ _SHARED_STIFFNESS = 3
 # Up to this many points a Hessian costs too little to economise on.
 _SMALL_SIZE = 256
 _INDEPENDENT = 0.012
+# A solve that has not ended after so many passes without a real Hessian gets one.
+_ROUGH_PASSES = 25
+# A row lies outside the points' span, so it curves the objective less than a point would.
+_ROUGH_SHARE, _ROUGH_RIDGES = 0.1, [1e-5, 1e-4, 1e-2, 1.0]
 
 Float = type[np.float32] | type[np.float64]
 Floats = tuple[Float, ...]
@@ -49,6 +53,43 @@ class Preconditioner:
             return times_inverse(vectors, factor)
         factors = (self.factors[head] for head in which)
         return np.array(list(map(times_inverse, vectors, factors)))
+
+
+@dataclass(frozen=True)
+class RoughPreconditioner:
+    """The Hessian ``K + s K K``, as if the core points were the curved rows, as in Falkon.
+
+    It needs the factors of ``K`` and of ``I + s K``, and no product of rows.
+    """
+
+    of_gram: Array
+    of_damped: Array
+    # How the points' coefficients make up for a step in the intercept, and what curvature is left.
+    shadow: Array
+    lifetime: float = _ROUGH_PASSES
+
+    def solve(self, vectors: Array, which: Array) -> Array:
+        """Multiply the vectors by the inverse Hessian, which all heads share."""
+        solved = times_inverse(times_inverse(vectors[:, :-1], self.of_damped), self.of_gram)
+        intercept = (vectors[:, -1] - vectors[:, :-1] @ self.shadow) / (self.shadow.sum() or np.inf)
+        return np.column_stack([solved - np.outer(intercept, self.shadow), intercept])
+
+
+def precondition_roughly(design: Design, problem: Problem, curvature: float) -> RoughPreconditioner:
+    """For an isotropic kernel, and a head with this total curvature over the rows."""
+    gram, n_points = design.gram, len(design.basis)
+    share = _ROUGH_SHARE * problem.C * curvature / n_points
+
+    def factor(is_damped: bool) -> Array:
+        matrix = np.multiply(gram, share if is_damped else 1, dtype=design.basis.dtype)
+        matrix[np.diag_indices(n_points)] += is_damped
+        found = cholesky(matrix, _ROUGH_RIDGES)
+        assert found is not None  # The last ridge outweighs any rounding error.
+        return found
+
+    of_gram, of_damped = parallel_map(factor, [False, True])
+    ones = np.full(n_points, share * problem.fit_intercept)
+    return RoughPreconditioner(of_gram, of_damped, times_inverse(ones, of_damped).astype(float))
 
 
 def precondition(

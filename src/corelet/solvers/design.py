@@ -1,5 +1,6 @@
 """The rows laid out as kernel values at the core points: what a linear solver works on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -76,11 +77,22 @@ class Design:
             self.rows, self.n_rows, basis, features, features, _gram_with_ridge(basis), True
         )
 
+    def keeping(self, is_kept: Callable[[Block], Array]) -> "Design":
+        """With only the rows that this marks, given their cached kernel values."""
+        if not self.cached:
+            return self
+        features = self.features.derive(partial(_marked, is_kept=is_kept))
+        return replace(self, features=features, probe=features)
+
     def without(self, hold_out: HoldOut) -> "Design":
         """With no weight on the held-out rows."""
         features = self.features.derive(hold_out.muted, keep=self.cached)
         probe = features if self.cached else self.probe.derive(hold_out.muted)
         return replace(self, features=features, probe=probe)
+
+
+def _marked(block: Block, is_kept: Callable[[Block], Array]) -> Block:
+    return block if (marks := is_kept(block)).all() else block[marks]
 
 
 def _fits(rows: Rows, n_rows: int, basis: Basis, memory: int) -> bool:

@@ -32,6 +32,7 @@ class Totals(NamedTuple):
     n_curved: Array
     # How far the true hinge lies above the tangents of its rounded form.
     rounding: Array
+    curvature: Array
 
 
 @compiled
@@ -48,7 +49,7 @@ def _fused_pass(
     n_rows, n_points = features.shape
     real = features.dtype.type
     gradient = np.zeros_like(coef)
-    sums = np.zeros((4, len(heads)))
+    sums = np.zeros((5, len(heads)))
     last = n_rows - 1
     for first in range(0, n_rows, 4):
         # Four rows at a time share each load of the coefficients.
@@ -72,6 +73,7 @@ def _fused_pass(
                 sums[1, head] += weight[i] * slope
                 sums[2, head] += curvature > 0
                 sums[3, head] += weight[i] * rounding
+                sums[4, head] += weight[i] * curvature
                 row, factor = features[i], real(weight[i] * slope)
                 for j in range(n_points):
                     head_gradient[j] += factor * row[j]
@@ -89,7 +91,9 @@ def _block_totals(
     # On a device the two products are GEMMs, and only scores and slopes cross over.
     value, slope, curvature, rounding = problem.terms(block.y, X @ coef.T + bias, heads)
     n_curved = (curvature[weight > 0] > 0).sum(axis=0)
-    sums = np.array([weight @ value, weight @ slope, n_curved, weight @ rounding])
+    sums = np.array(
+        [weight @ value, weight @ slope, n_curved, weight @ rounding, weight @ curvature]
+    )
     return sums, ((slope.T * weight) @ X).astype(float)
 
 
@@ -106,7 +110,7 @@ def totals(features: Rows, coef: Array, heads: Array, problem: Problem, dtype: n
     if problem.intercept_cost:
         cost = problem.intercept_cost * features.sum(_total_weight)[0]
         sums[0], sums[1] = sums[0] + cost * bias, sums[1] + cost
-    return Totals(sums[0], np.column_stack([gradient, sums[1]]), sums[2], sums[3])
+    return Totals(sums[0], np.column_stack([gradient, sums[1]]), *sums[2:])
 
 
 def scores(features: Array, coef: Array) -> Array:

@@ -7,7 +7,12 @@ import numpy as np
 from corelet._types import Array, Progress, silent
 from corelet.problem import Problem
 from corelet.solvers.algebra import times_symmetric
-from corelet.solvers.curvature import precondition
+from corelet.solvers.curvature import (
+    Preconditioner,
+    RoughPreconditioner,
+    precondition,
+    precondition_roughly,
+)
 from corelet.solvers.design import Design
 from corelet.solvers.lbfgs import Search
 from corelet.solvers.objective import Solution, Totals, totals
@@ -16,6 +21,8 @@ from corelet.solvers.objective import Solution, Totals, totals
 _CAUTION = 2
 # Rows about to enter a narrow rounded corner matter too, so Hessians see a wider one.
 _GUIDE_WIDTH = 4
+# From this tolerance and so many points on, a few more passes cost less than a good Hessian.
+_LOOSE_TOL, _MANY_POINTS = 0.005, 400
 
 
 def solve_in_span(
@@ -66,6 +73,12 @@ def evaluate(
     return value, gradient, sums
 
 
+def _is_crawling(objectives: list[float]) -> bool:
+    """Whether the later half of several passes gained nearly as much as the earlier half."""
+    first, middle, last = objectives[0], objectives[len(objectives) // 2], objectives[-1]
+    return len(objectives) > 6 and middle - last > (first - middle) / 2
+
+
 @dataclass
 class _Descent:
     """One solve's account of its passes."""
@@ -82,9 +95,15 @@ class _Descent:
         value, gradient, sums = evaluate(self.design, problem, coef)
         search, n_curved = Search(coef, value, gradient), sums.n_curved
         which = moved = np.arange(len(coef))
-        steps_left = 0.0
+        first = float(value.sum())
+        hessians: Preconditioner | RoughPreconditioner | None = None
+        basis, is_first = self.design.basis, not self.objectives and sums.curvature.any()
+        if is_first and tol >= _LOOSE_TOL and len(basis) >= _MANY_POINTS and basis.kernel.isotropic:
+            hessians = precondition_roughly(self.design, guide, float(sums.curvature.mean()))
+        # A rough Hessian promises less than there is to gain.
+        steps_left, tol = (hessians.lifetime, tol / 2) if hessians else (0.0, tol)
         while True:
-            if steps_left <= 0 and len(moved):
+            if hessians is None or (steps_left <= 0 and len(moved)):
                 hessians = precondition(self.design, guide, search.position, which, n_curved)
                 steps_left = hessians.lifetime
                 search.forget()
@@ -103,6 +122,10 @@ class _Descent:
             n_curved[moved] = sums.n_curved[accepted]
             steps_left -= 1
             self.objectives.append(float(search.value.sum()))
+            if isinstance(hessians, RoughPreconditioner) and _is_crawling(
+                [first, *self.objectives]
+            ):
+                steps_left = 0
             self.progress(
                 f"Solving on {len(self.design.basis):,} points", len(self.objectives), None
             )

@@ -41,6 +41,7 @@ def condenser_fields(model: Any) -> Fields:
         "method": model.method_,
         "scores": model.learner_scores_,
         "weight": model.sample_weight_,
+        **({"closeness": model.closeness_} if model.synthetic else {}),
         "indices": model.sample_indices_,
         **{f"loss.{name}": curve for name, curve in model.history_.items()},
     }
@@ -78,6 +79,7 @@ def restore_condenser(model: Any, fields: Fields) -> Any:
     model.sample_weight_, model.sample_indices_ = fields["weight"], fields["indices"]
     require(model.samples_.shape[0] == len(model.sample_weight_), "its rows are")
     model.method_, model.learner_scores_ = fields["method"], fields["scores"]
+    model.closeness_ = fields.get("closeness")
     model.history_ = {name[5:]: fields[name] for name in fields if name.startswith("loss.")}
     return model
 

@@ -32,6 +32,16 @@ class Layout(NamedTuple):
         """Which features a model may use."""
         return np.full(len(self.roles), True) if self.signs is None else ~np.isnan(self.signs)
 
+    @property
+    def categories(self) -> tuple[slice, ...]:
+        """The features of each column of categories."""
+        is_level = self.roles == "category"
+        spans = (
+            np.flatnonzero(is_level & (self.columns == at))
+            for at in np.unique(self.columns[is_level])
+        )
+        return tuple(slice(int(own[0]), int(own[-1]) + 1) for own in spans)
+
     def sign(self, feature: int) -> float:
         """A feature's constraint; 0 if it has none."""
         return 0.0 if self.signs is None else float(self.signs[feature])

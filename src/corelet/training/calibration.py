@@ -28,6 +28,8 @@ def held_out_scores(data: Dataset, settings: Settings, machine: Machine) -> Scor
         seeds.stream(settings.seed, "calibration sample"),
     )
     kind = {Cells: "cells", Pairs: "pairs"}.get(type(machine))
+    if settings.split == "auto" and machine.n_heads > policy.MAX_PAIRED_CLASSES:
+        kind = "auto"  # So many classes are fitted in a way of their own.
     settings, start = replace(settings, split=kind, keep_points=False, progress=silent), None
     n_points = machine.points.shape[0]
     if (

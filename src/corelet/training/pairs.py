@@ -24,6 +24,7 @@ from corelet.training.parts import (
 )
 from corelet.training.settings import Settings
 from corelet.training.stages import Trained, train_whole
+from corelet.training.subspace import flattened
 
 
 def train_pairs(data: Dataset, settings: Settings, screen: Expansion | None = None) -> Trained:
@@ -40,7 +41,14 @@ def train_pairs(data: Dataset, settings: Settings, screen: Expansion | None = No
         rough = Settings(settings.kernel, settings.problem.smoothed(), settings.memory, tol=0.03)
         size = max(policy.SCREEN_POINTS, n_classes)
         screen = train_whole(
-            data, replace(rough, n_core=size, seed=settings.seed, device=settings.device)
+            data,
+            replace(
+                rough,
+                n_core=size,
+                seed=settings.seed,
+                device=settings.device,
+                is_flat=settings.is_flat,
+            ),
         ).expansion
     graded = list(data.rows.map(partial(_grade, screen=screen)))
     positions, y, scores = (np.concatenate(parts) for parts in zip(*graded, strict=True))
@@ -101,6 +109,10 @@ def _fit_pair(
             n_seen, allowed = n_seen + len(checked), policy.VIOLATOR_SHARE * len(support)
         else:
             checked, allowed = np.setdiff1d(order, working), 0
+        start = part.coef[:, :-1]
+        if settings.is_flat:
+            points, coef = flattened(part.points, part.coef, settings.kernel)
+            part = part._replace(points=points, coef=coef)
         machine = Expansion(settings.kernel, part.points, part.coef, dtype.name)
         slopes = settings.problem.loss.at(
             signs[checked], machine.scores(rows.X[checked], Basis)
@@ -111,7 +123,7 @@ def _fit_pair(
             support if settings.tol is None else np.append(support, np.setdiff1d(working, support))
         )
         working = np.append(kept, violators)
-        start = np.pad(part.coef[:, :-1], ((0, 0), (0, len(working) - len(support))))
+        start = np.pad(start, ((0, 0), (0, len(working) - len(support))))
     classes = (signs[:, 0] > 0).astype(np.intp)
     problem = replace(settings.problem, task=Classification(2))
     return solve_on_core_set(

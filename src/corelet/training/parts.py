@@ -112,8 +112,9 @@ def solve_exactly(
     # Here a task is only a table of targets: the loss says whether they are signs.
     problem = replace(settings.problem, task=Regression(targets.shape[1]))
     usual_tol = policy.NUMBER_PART_TOL if problem.loss.on_residual else policy.PART_TOL
+    inside, heights = (X[:, :-1], X[:, -1]) if settings.is_flat else (X, None)
     solution = solve_dual(
-        Basis(settings.kernel, X, dtype).own_gram(),
+        Basis(settings.kernel, inside, dtype).own_gram(heights),
         targets,
         rows.weight,
         problem,

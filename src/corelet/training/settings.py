@@ -14,6 +14,7 @@ from corelet.rows import Dataset
 from corelet.rows.base import MAX_BLOCK_ROWS
 from corelet.rows.memory import require_memory
 from corelet.solvers.design import BYTES_PER_POINT_PAIR
+from corelet.training.subspace import FlatBasis
 from corelet.validation import Validation
 
 
@@ -32,6 +33,8 @@ class Settings:
     most_points: int = policy.MAX_AUTO_POINTS
     # Solve on the starting machine's core points, however few the rows are.
     keep_points: bool = False
+    # The rows are projected on a subspace, in which the points must lie.
+    is_flat: bool = False
     solver: str = "auto"
     tol: float | None = None
     max_iter: int = 1000
@@ -69,6 +72,8 @@ class Settings:
 
     def basis(self, data: Dataset, points: Matrix) -> Basis:
         """The points' basis, on the device if there is one."""
+        if self.is_flat:
+            return FlatBasis(self.kernel, points, self.precision(data)).at(points)
         if self.device is None:
             return Basis(self.kernel, points, self.precision(data))
         return DeviceBasis(self.kernel, points, self.precision(data), self.device)

@@ -1,5 +1,6 @@
 """The entry to a fit: one core set, the exact machine, cells or pairs, as asked or as suits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -13,17 +14,25 @@ from corelet.problem.comparing import mean_gain
 from corelet.problem.tasks import Classification, Task
 from corelet.rows import Block, Dataset
 from corelet.training.cells import Partition, cell_size, partition, train_cells
+from corelet.training.many_classes import has_small_classes, train_rivals
 from corelet.training.pairs import train_pairs
 from corelet.training.parts import most_exact_rows, solve_exactly
 from corelet.training.settings import Settings, is_exact, portable
-from corelet.training.stages import Trained, hold_out, train_whole
+from corelet.training.stages import (
+    Trained,
+    find_subspace,
+    hold_out,
+    in_subspace,
+    lifted,
+    train_whole,
+)
 
 
 def train(data: Dataset, settings: Settings, start: Machine | None = None) -> Trained:
     """Fit a machine; ``start`` gives core points to keep and coefficients to begin from."""
     start = start if isinstance(start, Expansion) else None
     if settings.split == "pairs":
-        return train_pairs(data, settings)
+        return _projected(train_pairs, data, settings)
     # One cell is the unsplit machine.
     if settings.split == "cells" and round(data.n_rows / cell_size(settings.problem)[0]) > 1:
         return train_cells(data, settings)
@@ -71,23 +80,41 @@ def train_on_gram(rows: Block, settings: Settings, dtype: np.dtype) -> Trained:
 def _train_as_suits(data: Dataset, settings: Settings) -> Trained:
     """A small core set if that is enough; else pairs for wide rows, or cells if they do better."""
     task = settings.problem.task
-    if task.n_heads > policy.MAX_PAIRED_CLASSES:  # Every head would need every core point.
-        return train_cells(data, settings)
+    if task.n_heads > policy.MAX_PAIRED_CLASSES:
+        is_shared = isinstance(task, Classification) and has_small_classes(data, settings)
+        return (train_rivals if is_shared else train_cells)(data, settings)
     is_wide = data.n_entries / data.n_rows >= policy.WIDE or data.n_features > policy.WIDE**2
     can_pair = (
         isinstance(task, Classification) and 6 * data.n_bytes / task.n_strata < settings.memory
     )
-    most = policy.SCREEN_POINTS if is_wide and can_pair else policy.TRIAL_POINTS
-    small = train_whole(data, replace(settings, most_points=most))
+    if is_wide and can_pair:
+        return _projected(_train_small_or_pairs, data, settings)
+    small = train_whole(data, replace(settings, most_points=policy.TRIAL_POINTS))
     if not small.wants_more:
         return small
-    if is_wide and can_pair:
-        return replace(train_pairs(data, settings, small.expansion), stages=small.stages)
     if not _exact_is_quick(data, settings):
         cells = partition(data, settings, *cell_size(settings.problem))
         if _cells_do_better(data, settings, cells, small):
             return replace(train_cells(data, settings, cells), stages=small.stages)
     return _train_unsplit(data, settings, None)
+
+
+def _train_small_or_pairs(data: Dataset, settings: Settings) -> Trained:
+    small = train_whole(data, replace(settings, most_points=policy.SCREEN_POINTS))
+    if not small.wants_more:
+        return small
+    return replace(train_pairs(data, settings, small.expansion), stages=small.stages)
+
+
+def _projected(
+    fit: Callable[[Dataset, Settings], Trained], data: Dataset, settings: Settings
+) -> Trained:
+    """Fit in the rows' principal subspace if they have one, and no precision was asked for."""
+    suits = settings.kernel.name == "rbf" and settings.tol is None
+    subspace = find_subspace(data, settings) if suits and data.n_bytes < settings.memory else None
+    if subspace is None:
+        return fit(data, settings)
+    return lifted(fit(*in_subspace(data, settings, subspace)), subspace)
 
 
 def _cells_do_better(data: Dataset, settings: Settings, cells: Partition, small: Trained) -> bool:

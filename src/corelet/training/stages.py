@@ -16,7 +16,7 @@ from corelet.cover.growth import (
 )
 from corelet.cover.refine import learn_points
 from corelet.kernels import Basis
-from corelet.model import Expansion, Machine
+from corelet.model import Expansion, Machine, Pairs
 from corelet.rows import Dataset, seeds
 from corelet.rows.block import distinct, row_keys
 from corelet.rows.memory import require_memory
@@ -34,7 +34,7 @@ from corelet.training.settings import (
     portable,
     require_core_memory,
 )
-from corelet.training.subspace import FlatBasis, Subspace, principal_subspace
+from corelet.training.subspace import Subspace, principal_subspace
 from corelet.validation import HoldOut
 
 
@@ -49,6 +49,12 @@ class Trained:
     stages: list[Stage] = field(default_factory=list)
     # Whether n_core="auto" stopped only because it may not grow further.
     wants_more: bool = False
+
+    @classmethod
+    def of(cls, basis: Basis, solution: Solution) -> "Trained":
+        """The expansion that a solver found on these points."""
+        expansion = Expansion(basis.kernel, basis.points, solution.coef, basis.dtype.name)
+        return cls(expansion, solution.objectives, solution.converged, solution.climbed)
 
     @property
     def expansion(self) -> Expansion:
@@ -88,23 +94,23 @@ def _train_on_pilot(
     )
     if data.has_uneven_weights:
         pilot = pilot.with_even_weights()
-    is_whole, subspace = pilot is data, None if start else _subspace(pilot, settings)
+    is_whole, is_screen = pilot is data, settings.most_points <= policy.SCREEN_POINTS
+    subspace = None if start or is_screen else find_subspace(pilot, settings)
     if subspace is not None:
-        pilot = replace(pilot, rows=pilot.rows.derive(subspace.project, keep=True))
-    design, coef, stages, wants_more = _choose_points(
-        data, pilot, settings, start, subspace is not None
-    )
+        pilot, settings = in_subspace(pilot, settings, subspace)
+    design, coef, stages, wants_more = _choose_points(data, pilot, settings, start)
     if settings.refine:
         design, coef = _refine(pilot, settings, design, coef)
     # A trial that is cut short is only a screen, and CSVRG takes only the points.
     is_trial = wants_more and settings.most_points < policy.MAX_AUTO_POINTS
     if is_trial or settings.solver == "csvrg":
-        trained = _trained(design.basis, Solution(np.empty(0) if coef is None else coef, [], False))
+        trained = Trained.of(
+            design.basis, Solution(np.empty(0) if coef is None else coef, [], False)
+        )
     else:
         trained = _solve_design(pilot, design, settings, coef)
     if subspace is not None:
-        lifted = replace(trained.expansion, points=subspace.lift(trained.expansion.points))
-        trained = replace(trained, machine=lifted)
+        trained = lifted(trained, subspace)
     is_final = is_trial or (is_whole and settings.solver == "auto")
     return replace(trained, stages=stages, wants_more=wants_more), is_final
 
@@ -116,18 +122,31 @@ def hold_out(data: Dataset, settings: Settings) -> HoldOut:
     return settings.validation.hold_out(data.rows, share, settings.seed)
 
 
-def _subspace(pilot: Dataset, settings: Settings) -> Subspace | None:
-    is_wide = policy.WIDE <= pilot.n_features <= policy.MAX_SUBSPACE_WIDTH and not pilot.is_sparse
-    is_long = (
-        pilot.n_rows >= policy.SUBSPACE_ROWS * 4 and settings.most_points > policy.SCREEN_POINTS
-    )
-    if (
-        not (is_wide and is_long and settings.grows_freely and settings.kernel.isotropic)
-        or settings.device
-    ):
+def find_subspace(data: Dataset, settings: Settings) -> Subspace | None:
+    """The subspace of many wide rows, if the fit may choose its points and one is worth using."""
+    is_wide = policy.WIDE <= data.n_features <= policy.MAX_SUBSPACE_WIDTH and not data.is_sparse
+    is_free = settings.grows_freely and not (settings.is_flat or settings.device)
+    is_long = data.n_rows >= policy.SUBSPACE_ROWS * 4
+    if not (is_wide and is_long and is_free and settings.kernel.isotropic):
         return None
-    chance = np.full(len(pilot.strata), policy.SUBSPACE_ROWS / pilot.n_rows)
-    return pilot.rows.sample(chance, settings.seed + seeds.SUBSPACE).apply(principal_subspace)
+    chance = np.full(len(data.strata), policy.SUBSPACE_ROWS / data.n_rows)
+    return data.rows.sample(chance, settings.seed + seeds.SUBSPACE).apply(principal_subspace)
+
+
+def in_subspace(data: Dataset, settings: Settings, subspace: Subspace) -> tuple[Dataset, Settings]:
+    """The projected rows, and the settings for them."""
+    projected = replace(data, rows=data.rows.derive(subspace.project, keep=True))
+    return projected, replace(settings, is_flat=True)
+
+
+def lifted(trained: Trained, subspace: Subspace) -> Trained:
+    """A fit on projected rows as one of the rows themselves."""
+    machine = trained.machine
+    inner = machine.contests if isinstance(machine, Pairs) else trained.expansion
+    inner = replace(inner, points=subspace.lift(inner.points))
+    if isinstance(machine, Pairs):
+        return replace(trained, machine=replace(machine, contests=inner))
+    return replace(trained, machine=inner)
 
 
 def _coef_at(points: Matrix, start: Expansion | None) -> Array | None:
@@ -156,7 +175,7 @@ def _most_auto_points(data: Dataset, settings: Settings) -> int:
 
 
 def _choose_points(
-    data: Dataset, pilot: Dataset, settings: Settings, start: Expansion | None, is_flat: bool
+    data: Dataset, pilot: Dataset, settings: Settings, start: Expansion | None
 ) -> tuple[Design, Array | None, list[Stage], bool]:
     n_classes = int(np.count_nonzero(data.counts))
     auto = settings.n_core is None
@@ -174,8 +193,6 @@ def _choose_points(
         points, coef = first_points(pilot, limit, auto, settings.seed), None
     memory = settings.memory - (0 if pilot is data else pilot.n_bytes)
     basis = settings.basis(data, points)
-    if is_flat:
-        basis = FlatBasis(basis.kernel, points, basis.dtype).at(points)
     design = Design.build(pilot.rows, pilot.n_rows, basis, memory, growing=True)
     return grow(
         design,
@@ -184,6 +201,7 @@ def _choose_points(
         limit=limit,
         hold_out=hold_out(pilot, settings) if auto else HoldOut(0.0, 0),
         judge_last=settings.most_points < policy.MAX_AUTO_POINTS,
+        may_shrink=settings.grows_freely and settings.tol is None,
         memory=memory,
         seed=settings.seed,
         progress=settings.progress,
@@ -253,7 +271,7 @@ def _solve(data: Dataset, settings: Settings, basis: Basis, coef: Array | None) 
         seed=settings.seed,
         progress=settings.progress,
     )
-    return _trained(basis, solution)
+    return Trained.of(basis, solution)
 
 
 def _solve_design(data: Dataset, design: Design, settings: Settings, coef: Array | None) -> Trained:
@@ -266,12 +284,7 @@ def _solve_design(data: Dataset, design: Design, settings: Settings, coef: Array
         max_iter=settings.max_iter,
         progress=settings.progress,
     )
-    return _trained(design.basis, solution)
-
-
-def _trained(basis: Basis, solution: Solution) -> Trained:
-    expansion = Expansion(basis.kernel, basis.points, solution.coef, basis.dtype.name)
-    return Trained(expansion, solution.objectives, solution.converged, solution.climbed)
+    return Trained.of(design.basis, solution)
 
 
 def _train_exact(data: Dataset, settings: Settings, start: Expansion | None) -> Trained:
@@ -288,4 +301,4 @@ def _train_exact(data: Dataset, settings: Settings, start: Expansion | None) -> 
         memory=settings.memory,
         progress=portable(data, settings).progress,
     )
-    return _trained(*data.rows.apply(solve))
+    return Trained.of(*data.rows.apply(solve))

@@ -10,7 +10,7 @@ import numpy as np
 
 from corelet import policy
 from corelet._types import Array, Matrix
-from corelet.kernels import Basis, squared_norms
+from corelet.kernels import Basis, Kernel, squared_norms
 from corelet.rows import Block, dense, group_sums
 
 
@@ -40,6 +40,16 @@ class FlatBasis(Basis):
         flat = points.copy()
         flat[:, -1] = 0
         return FlatBasis(self.kernel, flat, self.dtype)
+
+
+def flattened(X: Array, coef: Array, kernel: Kernel) -> tuple[Array, Array]:
+    """Points in the subspace that act as these projected rows do, with their coefficients.
+
+    What a row has outside the subspace is taken to be its own, at right angles to any other's.
+    Under the RBF kernel that only scales its function.
+    """
+    fading = np.exp(-kernel.gamma * np.square(X[:, -1], dtype=float))
+    return np.pad(X[:, :-1], ((0, 0), (0, 1))), coef * np.append(fading, 1)
 
 
 def principal_subspace(sample: Block) -> Subspace | None:

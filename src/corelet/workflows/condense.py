@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from corelet._types import Array
+from corelet.condense.closeness import without_rare_copies
 from corelet.condense.domain import Domain
 from corelet.condense.learners import learners_for
 from corelet.condense.unlabelled import Discrepancy, weighted_centres
@@ -52,14 +53,17 @@ def _by_condenser(data: Dataset, condenser: Condenser, split: Split) -> _Result:
     total = split.whole.weights.sum()  # The rows that are held out included.
     condenser.fit(data, groups=split.file.validation)
     X, weight, index = condenser.samples_, condenser.sample_weight_, condenser.sample_indices_
-    if condenser.summary or condenser.task == "unlabelled":
-        weight = weight * total / weight.sum()
     if condenser.task == "classification" and condenser.labels_ is not None:
         rows = Block.of_classes(X, _class_numbers(data.strata, condenser.labels_), weight, index)
     else:
         y = np.zeros(len(index)) if condenser.labels_ is None else condenser.labels_
         rows = Block.of_numbers(X, y[:, None], weight, index)
-    details = {"candidates": condenser.scores_, "indices": index, "certificate": None}
+    if condenser.synthetic:  # The rows that were held out are real too.
+        rows = without_rare_copies(rows, split.whole.rows)
+    if condenser.is_summary:
+        rows = replace(rows, weight=rows.weight * total / rows.weight.sum())
+    details = {"candidates": condenser.scores_, "indices": rows.index, "certificate": None}
+    details |= {"closeness": condenser.closeness_} if condenser.synthetic else {}
     return _Result(rows, condenser.method_, condenser.history_, details)
 
 
@@ -107,7 +111,7 @@ def condense(
     for name in keep:  # Their errors are better met before the work.
         resolve_column(name, split.file.survey.input_format.names, "keep")
     survey, seed, task = split.file.survey, workspace.seed, condenser.task
-    weights = condenser.weighted or condenser.summary or task == "unlabelled"
+    weights = condenser.weighted or condenser.is_summary
     expected = survey.input_format
     if task == "unlabelled":  # A matrix's file may hold labels all the same.
         expected = replace(expected, labels=Vocabulary(()))
@@ -123,9 +127,10 @@ def condense(
             max_memory=workspace.memory, random_state=seed, n_jobs=workspace.threads
         )
         result = _by_condenser(data, condenser, split)
-    if result.method == "summary":
+    if condenser.is_summary and task != "unlabelled":
         workspace.notify(
-            "The labels are a teacher's. Fit with the weights, and score on real rows."
+            "The labels are a teacher's. Fit with the weights. Score and tune on real rows, since "
+            "a summary ranks settings poorly."
         )
     condensed = restore(result.rows, split.file, weights, task, keep)
     write_condensed(condensed, split.file, output)
@@ -138,7 +143,7 @@ def condense(
         means = _discrepancies(rows, data, held, seed)
     elif held is not None:
         learners = learners_for(condenser.target, task)
-        if condenser.summary and condenser.target is None:
+        if condenser.is_summary and condenser.target is None:
             learners = {name: learners_for(name, task)[name] for name in _SUMMARY_LEARNERS[task]}
         evaluation = Evaluation(learners, held, len(data.strata), seed)
         means = _learners_figures(workspace, evaluation, rows, split, weights)

@@ -81,6 +81,10 @@ def restore(
     if isinstance(encoding, MatrixEncoding):
         return Condensed(Batch(X=encoding.decode(rows.X)), y, weights)
     columns = encoding.decode(dense(rows.X))
+    for own, span in encoding.invertible_spans():
+        if isinstance(own, Category):  # A synthetic row has no level where all are rare.
+            lacking = np.flatnonzero(~dense(rows.X[:, span]).any(axis=1))
+            columns[own.name] = columns[own.name].scatter(lacking, None)
     real = np.flatnonzero(rows.index >= 0)
     originals = _real_rows(file, rows.index[real])
     by_name = {column.name: column for column, _ in encoding.invertible_spans()}

@@ -1,0 +1,47 @@
+"""Fit very many small classes together, on one core set."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from corelet import policy
+from corelet._types import Matrix
+from corelet.cover.kmeans import lloyd
+from corelet.kernels import as_points
+from corelet.rows import Block, Dataset, seeds
+from corelet.solvers.design import Design
+from corelet.solvers.rivals import solve_rivals
+from corelet.training.settings import Settings, require_core_memory
+from corelet.training.stages import Trained
+
+_KMEANS_ROUNDS = 3
+
+
+def has_small_classes(data: Dataset, settings: Settings) -> bool:
+    """Whether the classes suit this better than cells."""
+    is_small = data.n_rows <= policy.SMALL_CLASS_ROWS * np.count_nonzero(data.counts)
+    return bool(is_small and settings.kernel.isotropic and settings.device is None)
+
+
+def train_rivals(data: Dataset, settings: Settings) -> Trained:
+    """There can be fewer points than classes, so they are the centres of all the rows."""
+    work = data.n_rows * settings.problem.task.n_heads
+    n_points = int(np.clip(policy.RIVALS_WORK / work, *policy.RIVALS_POINTS))
+    require_core_memory(data, settings, n_points, f"{len(data.strata):,} classes")
+    seed = seeds.stream(settings.seed, "rivals")
+    basis = settings.basis(data, data.rows.apply(partial(_centres, count=n_points, seed=seed)))
+    problem = settings.problem.smoothed()
+    solution = solve_rivals(
+        Design.build(data.rows, data.n_rows, basis, settings.memory),
+        replace(problem, C=problem.C / policy.RIVALS_PENALTY),
+        tol=settings.tol or policy.RIVALS_TOL,
+        max_iter=settings.max_iter,
+        progress=settings.progress,
+    )
+    return Trained.of(basis, solution)
+
+
+def _centres(rows: Block, count: int, seed: int) -> Matrix:
+    X = as_points(rows.X)
+    return lloyd(X, rows.weight, X[np.argsort(rows.uniform(seed))[:count]], _KMEANS_ROUNDS)
