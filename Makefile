@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs tutorials bench
 
 demo: $(VENV)/.base
 	$(BIN)/corelet demo
@@ -15,8 +15,14 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+tutorials: $(VENV)/.dev
+	REWRITE_OUTPUT=1 $(BIN)/pytest -q tests/test_manual.py
+
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/classifiers.py --data $(DATA)
+	$(BIN)/python benchmarks/run.py --data $(DATA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

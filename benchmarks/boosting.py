@@ -1,16 +1,16 @@
 """The automatic models beside boosting: on 40 tables, with columns of noise, and on many rows."""
 
-import json
 import timeit
-import warnings
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from learners import LEARNERS, loss, n_bytes, ours
-from tables import LARGE, SUITE, sampled_split
-from tasks import arguments, print_header, print_machine, print_row, timed
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import LinearSVC
+from tables import LARGE, SUITE, load_table, sampled_split
+from tasks import geometric_mean, load_task, print_header, print_row, stored, timed
 
 SMALLEST = ["pima", "credit_g", "maternal_health", "concrete", "insurance", "airfoil", "fiat500"]
 SMALLEST += ["mic", "splice", "students_dropout"]
@@ -34,40 +34,22 @@ def measure(method, X, X_test, y, y_test, seed, **settings):
     return loss(model, X_test, y_test), seconds, n_bytes(model), timed(model.predict, X_test)[1]
 
 
-def stored(options, name, compute):
-    """A result, which is kept in a file so that an interrupted run can go on."""
-    if not (file := options.results / f"{name}.json").exists():
-        options.results.mkdir(exist_ok=True)
-        file.write_text(json.dumps(compute()))
-    return json.loads(file.read_text())
-
-
-def on_table(options, name, method, seed):
-    return stored(
-        options,
-        f"{name} {method} {seed}",
-        lambda: measure(method, *sampled_split(name, options.data), seed),
-    )
-
-
 def results_of(options, names, methods):
-    """Shape (tables, methods, measures). The slow peers have one seed."""
-    n_seeds = {"CatBoost": 1, "RealMLP": 1}
+    """Shape (tables, methods, measures)."""
 
-    def mean(name, method):
-        seeds = range(n_seeds.get(method, options.seeds))
-        return np.mean([on_table(options, name, method, seed) for seed in seeds], axis=0)
+    def on_table(name, method):
+        return stored(
+            options,
+            f"{name} {method}",
+            lambda: measure(method, *sampled_split(name, options.data), 0),
+        )
 
-    return np.array([[mean(name, method) for method in methods] for name in names])
-
-
-def geometric_mean(values):
-    return np.exp(np.log(values).mean(axis=0))
+    return np.array([[on_table(name, method) for method in methods] for name in names])
 
 
-def compare(results, methods, peers):
+def compare(results, methods, peers, title):
     titles = [f"{what} over {peer}'s" for peer in peers for what in ("Loss", "Median", "Time")]
-    print_header("Model", *titles, "Fit, s", "Size, kB")
+    print_header(title, *titles, "Fit, s", "Size, kB")
     for at, method in enumerate(methods):
         cells = []
         for peer in peers:
@@ -80,17 +62,17 @@ def compare(results, methods, peers):
 
 def tables(options):
     methods = ["LightGBM", "CatBoost", "fast", "best"]
-    for names in (SUITE, LARGE):
-        results = results_of(options, names, methods)
-        compare(results, methods, methods[:2])
-        print_header("Table", *(f"{method}: loss, s" for method in methods))
-        for name, row in zip(names, results, strict=True):
-            print_row(name, *(f"{own[0]:.4f}, {own[1]:.1f}" for own in row))
+    groups = {"The suite's 23 tables": SUITE, "The 17 large tables": LARGE}
+    for title, names in groups.items():
+        compare(results_of(options, names, methods), methods, methods[:2], title)
+    print_header("Table", *(f"{method}: loss, s" for method in methods))
+    for name, row in zip(SUITE + LARGE, results_of(options, SUITE + LARGE, methods), strict=True):
+        print_row(name, *(f"{own[0]:.4f}, {own[1]:.1f}" for own in row))
 
 
 def networks(options):
     methods = ["LightGBM", "CatBoost", "RealMLP", "fast", "best"]
-    compare(results_of(options, SMALLEST, methods), methods, methods[:1])
+    compare(results_of(options, SMALLEST, methods), methods, methods[:1], "The ten smallest")
 
 
 def noise(options):
@@ -142,7 +124,7 @@ def predicting(options):
         X, X_test, y, _ = sampled_split(name, options.data)
         models = ours(X, y, 0, effort="fast"), LEARNERS["LightGBM"](X, y, 0)
         many = X_test.sample(100_000, replace=True, random_state=0)
-        times = [min(timed(model.predict, many)[1] for _ in range(2)) for model in models]
+        times = [timed(model.predict, many)[1] for model in models]
         ratios.append(times[0] / times[1])
         if X.select_dtypes("category").empty and X.notna().all(axis=None):
             model, row = ours(X.to_numpy(float), y, 0, effort="fast"), X_test[:1].to_numpy(float)
@@ -157,18 +139,21 @@ def predicting(options):
         print_row(title, *(f"{value:.3f}" for value in (geometric_mean(own), min(own), max(own))))
 
 
-PARTS = {part.__name__: part for part in (tables, networks, noise, rules, predicting)}
-
-
-def main(description, parts):
-    parser = arguments(description, parts)
-    parser.add_argument("--results", type=Path, default=Path("results"), help="kept between runs")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    print_machine()
-    for part in options.only:
-        parts[part](options)
-
-
-if __name__ == "__main__":
-    main(__doc__, PARTS)
+def pictures_and_text(options):
+    print_header("Task", "Model", "Accuracy", "Fit, s")
+    for name in ("fashion", "mnist"):
+        task = load_task(name, options.data)
+        model, seconds = timed(ours, task.X, task.y, 0, image_shape=(28, 28))
+        accuracy = 100 * model.score(task.X_test, task.y_test)
+        print_row(name, "`image_shape=(28, 28)`", f"{accuracy:.2f}", f"{seconds:.1f}")
+    X, y = load_table("banking77", options.data)
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    peer = make_pipeline(make_union(words, letters), LinearSVC())
+    for title, fit, rows in (
+        ("best", lambda X, y: ours(X, y, 0), X),
+        ("TF-IDF of words and characters, `LinearSVC`", peer.fit, X.iloc[:, 0]),
+    ):
+        model, seconds = timed(fit, rows[:-3080], y[:-3080])
+        accuracy = 100 * model.score(rows[-3080:], y[-3080:])
+        print_row("banking77", title, f"{accuracy:.2f}", f"{seconds:.1f}")

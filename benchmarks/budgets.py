@@ -6,23 +6,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from boards import Program, integer_rows
-from boosting import geometric_mean, main, results_of, stored
+from boosting import results_of
 from learners import BUDGETS, ours
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from tables import SUITE, sampled_split
-from tasks import load_task, print_header, print_row, timed
+from tasks import geometric_mean, load_task, print_header, print_row, stored, timed
 
 import corelet
 from corelet.model_file import file_size
 
-FIGURE = Path(__file__).parent.parent / "docs" / "images" / "accuracy-by-flash.png"
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
 FLASHES = ("2kB", "4kB", "8kB", "16kB")
 
 
-def tables(options):
+def budgets(options):
     methods = ["LightGBM", "CatBoost", "best", *BUDGETS]
     results = results_of(options, SUITE, methods)
     titles = (
@@ -43,6 +43,32 @@ def tables(options):
             *(f"{figure:.2f}" for figure in (geometric_mean(times), times.max())),
             f"{geometric_mean(results[:, at, 2]) / 1000:,.1f}",
         )
+    means = geometric_mean(results[:, :, 0] / results[:, :1, 0]), geometric_mean(results[:, :, 2])
+    draw_losses(*(dict(zip(methods, own, strict=True)) for own in means))
+
+
+def draw_losses(losses, sizes):
+    """A model for a chip stands at its budget of flash, and any other at the size of its file."""
+    from matplotlib.figure import Figure
+
+    sizes |= {"max_flash 2kB": 2000, "max_flash 4kB": 4000}
+    ours = {"max_flash 2kB": "2 kB of flash", "max_flash 4kB": "4 kB of flash"}
+    ours |= {"max_size 32kB": "32 kB file", "best": "no budget"}
+    figure = Figure(figsize=(7, 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([sizes[m] / 1000 for m in ours], [losses[m] for m in ours], "o-", label="corelet")
+    peers = {peer: peer for peer in ("LightGBM", "CatBoost")}
+    axes.plot([sizes[m] / 1000 for m in peers], [losses[m] for m in peers], "ks", label="boosting")
+    for method, title in (ours | peers).items():
+        place = sizes[method] / 1000, losses[method]
+        axes.annotate(title, place, (5, 6), textcoords="offset points")
+    axes.set(xlabel="Size, kB", ylabel="Loss over LightGBM's", xscale="log", xlim=(1.4, 5000))
+    axes.set(title="23 everyday tables: lower and further left is better")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.margins(y=0.2)
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper center")
+    figure.savefig(IMAGES / "loss-by-size.png", dpi=110)
 
 
 def on_boards(program, rows, truth):
@@ -127,10 +153,10 @@ def draw(results):
         axes.minorticks_off()
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
-    figure.savefig(FIGURE, dpi=110)
+    figure.savefig(IMAGES / "accuracy-by-flash.png", dpi=110)
 
 
-def wide(options):
+def wide_budgets(options):
     def measured(X, X_test, y, y_test, size):
         model, seconds = timed(ours, X, y, 0, max_size=size)
         return 100 * model.score(X_test, y_test), seconds, file_size(model) / 1000
@@ -149,9 +175,3 @@ def wide(options):
         for size in (None, "32kB"):
             row = stored(options, f"{name} {size}", lambda f=load, s=size: measured(*f(), s))
             print_row(name, size or "none", *map(format, row, (".2f", ".1f", ",.1f")))
-
-
-PARTS = {part.__name__: part for part in (tables, chips, wide)}
-
-if __name__ == "__main__":
-    main(__doc__, PARTS)

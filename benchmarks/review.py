@@ -1,7 +1,5 @@
 """What a review asks for, beside LightGBM: constraints, intervals, steady reasons, and drift."""
 
-import warnings
-
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -9,7 +7,7 @@ from learners import ours
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from tables import load_table
-from tasks import arguments, print_header, print_machine, print_row, timed
+from tasks import SEEDS, print_header, print_row, timed
 
 SETTINGS = {"num_leaves": 63, "learning_rate": 0.05, "n_estimators": 2000, "verbose": -1}
 SETTINGS |= {"subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.8}
@@ -27,12 +25,7 @@ SIGNS = {
 
 
 def split(name, options, seed=0):
-    """70/30. With --develop, the training rows are split again."""
-    X, y = load_table(name, options.data)
-    parts = train_test_split(X, y, test_size=0.3, random_state=seed)
-    return (
-        train_test_split(*parts[::2], test_size=0.3, random_state=1) if options.develop else parts
-    )
+    return train_test_split(*load_table(name, options.data), test_size=0.3, random_state=seed)
 
 
 def boosted(kind, X, y, **settings):
@@ -64,7 +57,7 @@ def constraints(options):
     print_header("Table", *titles, "Violations")
     for name, signs in SIGNS.items():
         runs = []
-        for seed in range(options.seeds):
+        for seed in SEEDS:
             X, X_test, y, y_test = split(name, options, seed)
             listed = [signs.get(column, 0) for column in X]
             model = ours(X, y, seed, monotonic_cst=signs)
@@ -95,7 +88,7 @@ def intervals(options):
     )
     for name in ("diamonds", "insurance", "melbourne"):
         runs = []
-        for seed in range(options.seeds):
+        for seed in SEEDS:
             X, X_test, y, y_test = split(name, options, seed)
             model = ours(X, y, seed)
             (low, high), peer = model.predict_interval(X_test), conformal_quantiles(X, y, X_test)
@@ -107,13 +100,12 @@ def intervals(options):
         *fifths, whole, width = np.mean(runs, axis=0)
         print_row(name, ", ".join(f"{own:.1f}" for own in fifths), f"{whole:.1f}", f"{width:.2f}")
     X, y = load_table("bike_hour", options.data)
-    end = len(y) * 3 // 4 if options.develop else len(y)
-    cut = end * 3 // 4
-    low, high = ours(X[:cut], y[:cut], 0, cv="time").predict_interval(X[cut:end])
+    cut = len(y) * 3 // 4
+    low, high = ours(X[:cut], y[:cut], 0, cv="time").predict_interval(X[cut:])
     print_row(
         "bike_hour, last quarter",
         "",
-        f"{100 * np.mean((low <= y[cut:end]) & (y[cut:end] <= high)):.1f}",
+        f"{100 * np.mean((low <= y[cut:]) & (y[cut:] <= high)):.1f}",
         "",
     )
 
@@ -141,15 +133,3 @@ def drift(options):
                 others += indices.values()
         figures = max(model.drift(X_test).values()), min(changed), max(others)
         print_row(name, *(f"{figure:.3f}" for figure in figures))
-
-
-PARTS = {part.__name__: part for part in (constraints, intervals, reasons, drift)}
-
-if __name__ == "__main__":
-    parser = arguments(__doc__, PARTS)
-    parser.add_argument("--develop", action="store_true", help="leave the test rows alone")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    print_machine()
-    for part in options.only:
-        PARTS[part](options)

@@ -1,11 +1,8 @@
 """The benchmark tasks, read from a folder of data sets, and what all benchmarks share."""
 
-import argparse
-import os
-import platform
+import json
 import time
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +23,8 @@ SETTINGS = {
     "letter": ("scale", 10),
 }
 FIVE = list(SETTINGS)[:5]
+# Where a table has few rows to average over, each is the mean of these seeds.
+SEEDS = range(3)
 
 
 @dataclass
@@ -69,13 +68,15 @@ def load_task(name, data):
     return Task(X, y, X_test, np.searchsorted(classes, y_test), *SETTINGS[name])
 
 
-def arguments(description, parts, *, needs_data=True):
-    """A parser with --data, --seeds and the choice of parts to run."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, required=needs_data, help="the folder of data sets")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    return parser
+def stored(options, name, compute):
+    """A result, which is kept in a file so that an interrupted run can go on."""
+    if not (file := options.results / f"{name}.json").exists():
+        file.write_text(json.dumps(compute()))
+    return json.loads(file.read_text())
+
+
+def geometric_mean(values):
+    return np.exp(np.log(values).mean(axis=0))
 
 
 def timed(function, *args, **kwargs):
@@ -83,14 +84,6 @@ def timed(function, *args, **kwargs):
     start = time.perf_counter()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - start
-
-
-def print_machine():
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scikit-learn", "numba"))
-    print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "
-        f"{packages}"
-    )
 
 
 def print_header(*names):

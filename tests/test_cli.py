@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 import struct
 import subprocess
 import sys
@@ -256,11 +257,12 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "sklearn", "numba", "polars"}
 
 
-def test_demo(cli):
-    rows = {line.split("  ")[0]: line.split() for line in cli("demo").out.splitlines()}
-    summary, random = rows["Condenser(size=300, summary=True)"], rows["300 random rows"]
-    assert float(summary[-1]) > float(random[-1])
-    assert float(rows['CoresetClassifier(max_size="8kB")'][2]) > float(rows["SVC"][2]) - 0.005
+def test_demo(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    found = re.findall(r"([\d.]+)%", cli("demo").out)
+    ours, boosting, small, tree, condensed, random, _ = map(float, found)
+    assert ours > boosting - 1 and small > tree + 5 and condensed > random + 5
+    assert "int32_t" in next(tmp_path.glob("*/digits.c")).read_text()
 
 
 def test_another_dialect_does_not_inherit_the_decimal_mark(cli, customers):

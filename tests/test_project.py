@@ -1,17 +1,10 @@
-"""The layers import downwards only, and the manual's examples run."""
+"""The layers import downwards only."""
 
 import ast
-import doctest
 import graphlib
-import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
-
-import corelet
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
@@ -36,7 +29,6 @@ LAYERS = [
     {"model"},
     {"_atomic", "_compat", "_compile", "_progress", "_quiet", "_types", "limits", "policy"},
 ]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def imports():
@@ -70,43 +62,6 @@ def test_imports_point_down():
 
 def test_no_import_goes_in_a_circle():
     graphlib.TopologicalSorter(imports()).prepare()
-
-
-def examples(page):
-    """Blocks marked ``python`` or ``sh``. Those marked ``shell`` need data of one's own."""
-    return re.findall(
-        r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
-)
-def test_examples_run(page, cli, customers):
-    names = {}
-    for language, code in examples(page):
-        if language == "python":
-            exec(code, names)
-        else:
-            for line in code.splitlines():
-                program, *arguments = shlex.split(line, comments=True)
-                assert program == "corelet"
-                cli(arguments)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
-    assert not [target for target in targets if not (page.parent / target).exists()]
-
-
-@pytest.mark.parametrize(
-    "name", sorted(set(corelet.__all__) - {"EncodedModel", "export", "load", "save"})
-)
-def test_docstring_examples_run(name):
-    test = doctest.DocTestParser().get_doctest(getattr(corelet, name).__doc__, {}, name, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(test)
-    assert attempted and not failed
 
 
 def test_the_model_layer_needs_numpy_alone():

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from corelet.exports import export
     from corelet.model_file import load, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AdditiveModel",
     "Condenser",

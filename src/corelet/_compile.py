@@ -149,3 +149,8 @@ def formula(function: F) -> F:
 def helper(function: F) -> F:
     """Mark a loop that only compiled loops call. It compiles in half the time of one for Python."""
     return cast(F, register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """Mark a helper that calls others. Compiled apart, all those would be optimised once more."""
+    return cast(F, numba.njit(function, inline="always", **_OPTIONS))

@@ -46,6 +46,9 @@ PRODUCT_SHARE, PRODUCT_POINTS = 0.03, 2048
 PATIENT_SIZE = 512
 # From so many points on, rows this far beyond the margin leave the passes, except for this share.
 SHRINKING_POINTS, SHRINKING_REACH, SHRINKING_ANCHORS = 200, 0.3, 0.1
+# Under this width, making a large core set's kernel values again costs less than the fresh memory
+# that a copy of them takes.
+RECOMPUTED_WIDTH = 250
 # The one-class machine has no held-out error to grow by. Its boundary is simple.
 NOVELTY_POINTS = 512
 

@@ -275,7 +275,7 @@ def reproduce(
 
 @app.command()
 def demo() -> None:
-    """Turn a made-up raw table into a small model and a small table, beside boosting."""
+    """Fit handwritten digits, shrink the model to 4 kB of C, and condense the rows."""
     from corelet.cli import showcase
 
     showcase.demo()

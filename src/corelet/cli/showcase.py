@@ -1,10 +1,9 @@
 """``corelet demo`` and ``corelet reproduce``."""
 
-import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from corelet._progress import progress_bar
 from corelet.cli import console
 from corelet.experiments.results import Plot, Results, Table
 from corelet.rows import use_threads
@@ -27,12 +26,11 @@ def _show(results: Results, folder: Path | None) -> None:
 
 
 def demo() -> None:
-    """Both jobs on a made-up table."""
+    """Both jobs, on scikit-learn's digits."""
     from corelet.experiments import demo as story
+    from corelet.exports import export
 
-    with progress_bar(sys.stderr.isatty()):
-        results = list(story.run())
-    _show(results, None)
+    _show(story.run(export, Path(tempfile.mkdtemp(prefix="corelet-demo-"), "digits.c")), None)
 
 
 def reproduce(data: Path | None, folder: Path, only: Sequence[str] | None, n_seeds: int) -> None:

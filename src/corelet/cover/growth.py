@@ -112,6 +112,8 @@ def grow(
                 design = design.keeping(
                     partial(_may_matter, problem=problem, coef=coef, hold_out=hold_out, seed=seed)
                 )
+            if points.shape[1] < policy.RECOMPUTED_WIDTH and points.shape[0] > policy.PATIENT_SIZE:
+                design = design.released()
             design = design.extended(points, memory)
     return design, coef, stages, wants_more
 

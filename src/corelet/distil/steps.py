@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corelet._compile import compiled, helper
+from corelet._compile import compiled, helper, inlined
 from corelet._types import Array
 from corelet.lookup.steps import Descent, Form, Weights, average, draw, f32, move_weights, read_out
 
@@ -43,7 +43,7 @@ def curve_values(curves: Curves, values: Array, positions: Array) -> Array:
     return found
 
 
-@helper
+@inlined
 def gradient(
     form: Form,
     curves: Curves,

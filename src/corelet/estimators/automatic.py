@@ -297,10 +297,11 @@ class CoresetClassifier(Classifier, Automatic):
         For two classes, the probability above which the second is chosen; or a scorer, such as
         "f1", to tune that for.
     class_weight : dict or "balanced", default=None
+        A factor for the weight of each class's rows.
     image_shape : tuple, default=None
         (height, width) or (height, width, colours), if each row is a picture.
     max_memory, device, random_state, n_jobs, verbose
-        As for :class:`CoresetSVC`. The device serves the plain machine of wide rows only.
+        As for ``CoresetSVC``. The device serves the plain machine of wide rows only.
     cv : "time", int or splitter, default=None
         How rows are held out for every choice that the fit makes. By default at random, or by the
         ``groups`` given to ``fit``. With "time" the rows are in time order, and later ones judge.
@@ -317,14 +318,16 @@ class CoresetClassifier(Classifier, Automatic):
     Attributes
     ----------
     feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of how far the scores move when it is shuffled.
     core_points_ : ndarray
         The points, as encoded rows. ``explain`` gives them in the table's own units.
     history_ : dict of ndarray
         For each "candidate": its "n_core", its held-out "accuracy" and "score", and its "weight" in
         the model or its teacher, which is 0 if it was not chosen.
     fidelity_ : float
-        Only from :func:`shrink`: how closely it follows its teacher on held-out rows.
+        Only from ``shrink``: how closely it follows its teacher on held-out rows.
     classes_, threshold_
+        The labels, and what ``threshold`` came to.
 
     References
     ----------
@@ -400,7 +403,7 @@ class CoresetClassifier(Classifier, Automatic):
 class CoresetRegressor(Regressor, Automatic):
     """A regressor of raw tables, text and pictures, with nothing to tune.
 
-    Its parameters and attributes are those of :class:`CoresetClassifier`, with squared error in
+    Its parameters and attributes are those of ``CoresetClassifier``, with squared error in
     place of log loss and R² in place of accuracy. Where no target is under zero, no prediction
     is. ``predict_interval`` follows each row's spread. It is calibrated on the rows that chose the
     model, so it covers as stated only approximately.

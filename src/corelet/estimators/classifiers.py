@@ -70,7 +70,9 @@ class CoresetSVC(KernelClassifier):
     C : float, default=1.0
         The weight of the loss, as in ``SVC``.
     loss : {"squared_hinge", "hinge", "log_loss"}, default="squared_hinge"
+        "hinge" is the loss of ``SVC``, and "log_loss" gives kernel logistic regression.
     kernel : {"rbf", "matern", "poly", "linear"}, default="rbf"
+        How alike two rows are.
     gamma : float, "scale" or "auto", default="scale"
         As in ``SVC``. Matérn's length scale is ``1 / sqrt(2 * gamma)``.
     degree, coef0 : int and float, default=3 and 0.0
@@ -92,6 +94,7 @@ class CoresetSVC(KernelClassifier):
     fit_intercept : bool, default=True
         The intercept is free under "auto", and a penalised constant feature under "csvrg".
     class_weight : dict or "balanced", default=None
+        A factor for the weight of each class's rows.
     probability : bool, default=False
         Calibrate ``predict_proba`` on held-out rows.
     threshold : float or scorer, default=None
@@ -113,6 +116,7 @@ class CoresetSVC(KernelClassifier):
     device : str, default=None
         "cuda", "cuda:1" or "torch:cpu" runs the kernel products through PyTorch.
     random_state : int, RandomState or None, default=None
+        It chooses the core points. One seed gives one model on any number of threads.
     n_jobs : int, default=None
         Threads; by default all cores.
     verbose : int, default=0
@@ -121,12 +125,19 @@ class CoresetSVC(KernelClassifier):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The labels.
     core_points_ : ndarray or CSR matrix of shape (m, n_features)
+        The points that each row is compared with. They need not be training rows.
     dual_coef_ : ndarray of shape (1, m) for two classes, else (n_classes, m)
+        What each point adds to each score, times its kernel value.
     intercept_ : ndarray of shape (1,) or (n_classes,)
+        The constant of each score.
     gamma_, threshold_, split_
         What the parameters came to.
     n_iter_ : int
+        The passes of the final solve.
+    kept_rows_ : object
+        Only after ``partial_fit``: the real rows that stand for all earlier ones.
     history_ : dict of ndarray
         "objective" after each pass, and the "stage_n_core" and held-out "stage_accuracy" of each
         core set that ``n_core="auto"`` judged.
@@ -230,7 +241,9 @@ class CoresetODM(KernelClassifier):
     mu : float, default=0.4
         The cost of a margin that is too large, relative to one that is too small.
 
-    The other parameters, the attributes and the reference are those of :class:`CoresetSVC`.
+    Notes
+    -----
+    The other parameters, the attributes and the reference are those of ``CoresetSVC``.
 
     Examples
     --------

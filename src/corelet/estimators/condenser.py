@@ -90,7 +90,7 @@ class Condenser(Resampler, TakesGroups, Estimator):
     max_time : float, default=None
         Seconds within which to end, roughly. The rows then depend on the machine's speed.
     max_memory, random_state, n_jobs, verbose
-        As for :class:`CoresetSVC`.
+        As for ``CoresetSVC``.
     synthetic : bool, default=False
         A summary with no real row. Each row mixes five real neighbours and has one label. It keeps
         to common categories and to pairs of them that occur. This is no formal anonymisation.

@@ -48,7 +48,18 @@ class EncodedModel(TakesGroups, Estimator):
 
     It has the estimator's ``predict``, ``decision_function``, ``predict_proba``,
     ``predict_interval`` and ``score_samples``, where that has them, and its fitted attributes, such
-    as ``core_points_``.
+    as ``core_points_``. ``transform`` gives the encoded rows, and ``estimator`` is the estimator.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from corelet import CoresetSVC, TableEncoder, load, save
+    >>> table = pl.DataFrame({"age": [20, 30, 60, 70], "city": ["Oslo", "Rome"] * 2})
+    >>> pipeline = make_pipeline(TableEncoder(), CoresetSVC()).fit(table, [0, 0, 1, 1])
+    >>> save(pipeline, "ages.corelet")
+    >>> load("ages.corelet").predict(table).tolist()
+    [0, 0, 1, 1]
     """
 
     _stored: ClassVar[dict[str, Any]] = {"input_format": (format_fields, read_format)}

@@ -66,7 +66,7 @@ class GradientMatching(Resampler, Estimator):
     one_vs_rest : bool, default=False
         Use Algorithm 2, a head for each class, even for two classes.
     max_memory, random_state, n_jobs, verbose
-        As for :class:`CoresetSVC`.
+        As for ``CoresetSVC``.
 
     Attributes
     ----------

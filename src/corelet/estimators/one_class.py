@@ -29,6 +29,7 @@ class CoresetOneClassSVM(OutlierMixin, KernelMachine):
     nu : float in (0, 1], default=0.5
         As in ``OneClassSVM``.
     kernel : {"rbf", "matern"}, default="rbf"
+        How alike two rows are.
     smoothness : {0.5, 1.5, 2.5}, default=1.5
         Of the Matérn kernel.
     n_core : int or "auto", default="auto"
@@ -36,7 +37,9 @@ class CoresetOneClassSVM(OutlierMixin, KernelMachine):
     split : {"auto", "cells"}, default=None
         With "cells", each cell judges a row against its own rows. "auto" does not split.
 
-    The other parameters, and the attributes, are those of :class:`CoresetSVC`.
+    Notes
+    -----
+    The other parameters, and the attributes, are those of ``CoresetSVC``.
 
     Attributes
     ----------

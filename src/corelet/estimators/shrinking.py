@@ -48,8 +48,9 @@ def shrink(
     X : data frame, array or sparse matrix
         Rows as the model takes them, such as its training rows. The result takes the same.
     max_size, max_flash : int or str, default=None
-        As for :class:`CoresetClassifier`. Without either, the file takes at most 32 kB.
+        As for ``CoresetClassifier``. Without either, the file takes at most 32 kB.
     random_state : int, default=None
+        The same seed gives the same model.
 
     Returns
     -------

@@ -41,8 +41,11 @@ class CoresetSVR(Regressor, SupervisedMachine):
     intervals : bool, default=False
         Hold out a fifth of the rows, at most 2,000, for ``predict_interval``.
     split : {"auto", "cells"}, default=None
+        Fit a machine in each cell of the space.
 
-    The other parameters, and the attributes, are those of :class:`CoresetSVC`. In ``history_``, the
+    Notes
+    -----
+    The other parameters, and the attributes, are those of ``CoresetSVC``. In ``history_``, the
     "stage_accuracy" is R², and the "objective" is that of the standardised target.
 
     References

@@ -1,74 +1,104 @@
-"""The demo: a raw table goes to a small model, and to a small table."""
+"""The demo: fit real rows, shrink the model for a chip, and condense the rows."""
 
-import time
-from typing import Any
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
+from joblib import Parallel, delayed
+from sklearn.datasets import load_digits
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
 from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
+from corelet._types import Array
 from corelet.estimators.automatic import CoresetClassifier
 from corelet.estimators.condenser import Condenser
-from corelet.estimators.table_encoder import TableEncoder
+from corelet.estimators.shrinking import shrink
 from corelet.experiments.results import Results, Table
+from corelet.model.flash import footprint
 from corelet.model_file import file_size
 from corelet.rows.memory import format_size
 
-_TRAINING_ROWS, _TEST_ROWS = 8000, 4000
+
+def run(export: Callable[[Any, Path], None], source: Path) -> Results:
+    """Three tables, scored on the same test rows. ``export`` writes the small model's C."""
+    digits = _Digits(*train_test_split(*load_digits(return_X_y=True), random_state=0))
+    jobs = (
+        delayed(_fit)(digits),
+        delayed(_shrink)(digits, export, source),
+        delayed(_condense)(digits),
+    )
+    # A first run spends most of its time compiling, which two processes can share.
+    yield from Parallel(2, return_as="generator")(jobs)
 
 
-def made_up_customers(n_rows: int) -> tuple[pl.DataFrame, Any]:
-    """A table of numbers, gaps, a category and a date, and whether each customer left."""
-    rng = np.random.default_rng(0)
-    age, days = rng.integers(18, 80, n_rows), rng.integers(0, 1500, n_rows)
-    bill, calls = rng.lognormal(3.5, 0.6, n_rows).round(2), rng.poisson(2, n_rows)
-    plan = rng.choice(["basic", "family", "gold"], n_rows)
-    odds = np.log(bill / 40) * np.where(plan == "basic", 3, 1) + 0.5 * calls * (days > 900)
-    odds += np.square((age - 50) / 18) - 2
-    bill[rng.random(n_rows) < 0.05] = np.nan
-    joined = np.datetime64("2021-01-01") + days
-    table = pl.DataFrame({"age": age, "bill": bill, "calls": calls, "plan": plan, "joined": joined})
-    return table, np.where(odds > 0.5 * rng.logistic(size=n_rows), "left", "stayed")
+class _Digits(NamedTuple):
+    X: Array
+    X_test: Array
+    y: Array
+    y_test: Array
+
+    def accuracy(self, model: Any) -> str:
+        return f"{model.score(self.X_test, self.y_test):.1%}"
+
+    def boosted(self) -> Any:
+        return HistGradientBoostingClassifier(random_state=0).fit(self.X, self.y)
 
 
-def run() -> Results:
-    """Two tables, scored on the same test rows."""
-    whole, answers = made_up_customers(_TRAINING_ROWS + _TEST_ROWS)
-    table, test = whole[:_TRAINING_ROWS], whole[_TRAINING_ROWS:]
-    y, y_test = np.split(answers, [_TRAINING_ROWS])
-    encoder = TableEncoder().fit(table)
+def _fit(digits: _Digits) -> Table:
+    model = CoresetClassifier(effort="fast", random_state=0).fit(digits.X, digits.y)
+    booster = digits.boosted()
+    return Table(
+        f"1. Fit {len(digits.X):,} handwritten digits, and test on {len(digits.X_test)} others",
+        ["Model", "Accuracy", "Size"],
+        [
+            [
+                'CoresetClassifier(effort="fast")',
+                digits.accuracy(model),
+                format_size(file_size(model)),
+            ],
+            [
+                "scikit-learn's boosting",
+                digits.accuracy(booster),
+                format_size(len(pickle.dumps(booster))),
+            ],
+        ],
+    )
 
-    def scored(model: Any) -> list[str]:
-        rows = test if isinstance(model, CoresetClassifier) else encoder.transform(test)
-        auc = roc_auc_score(y_test, model.decision_function(rows))
-        return [f"{model.score(rows, y_test):.1%}", f"{auc:.3f}"]
 
-    def boosted(rows: Any, *labels_and_weights: Any) -> Any:
-        booster = HistGradientBoostingClassifier(random_state=0)
-        return booster.fit(encoder.transform(rows), *labels_and_weights)
+def _shrink(digits: _Digits, export: Callable[[Any, Path], None], source: Path) -> Table:
+    small = shrink(digits.boosted(), digits.X, max_flash="4kB", random_state=0)
+    export(small, source)
+    flash = footprint(small.model_.machine, digits.X.shape[1], True).flash
+    tree = DecisionTreeClassifier(random_state=0).fit(digits.X, digits.y)
+    return Table(
+        "2. Shrink the boosting for a microcontroller",
+        ["Model", "Accuracy", "Size"],
+        [
+            ['shrink(max_flash="4kB")', digits.accuracy(small), f"{flash:,} bytes of flash"],
+            ["A decision tree", digits.accuracy(tree), f"{tree.tree_.node_count} nodes"],
+        ],
+        [f"Its C needs no floats, and is in {source}."],
+    )
 
-    started = time.perf_counter()
-    small = CoresetClassifier(max_size="8kB", random_state=0).fit(table, y)
-    seconds = time.perf_counter() - started
-    svc, booster = SVC().fit(encoder.transform(table), y), boosted(table, y)
-    size = f"{len(small.core_points_)} points, {format_size(file_size(small))}"
-    lines = [
-        ['CoresetClassifier(max_size="8kB")', *scored(small), size],
-        ["HistGradientBoostingClassifier", *scored(booster), f"{booster.n_iter_} trees"],
-        ["SVC", *scored(svc), f"{len(svc.support_):,} points"],
-    ]
-    shares = sorted(zip(small.feature_importances_, table.columns, strict=True), reverse=True)
-    note = f"Ours took {seconds:.1f} s, and goes by " + ", ".join(f"{n} {s:.0%}" for s, n in shares)
-    title = f"A raw table of {len(y):,} made-up customers ({', '.join(table.columns)}) to a model"
-    yield Table(title, ["Model", "Accuracy", "AUC", "Size"], lines, [f"{note}."])
 
-    condenser = Condenser(size=300, summary=True, random_state=0)
-    summary = *condenser.fit_resample(table, y), condenser.sample_weight_
-    lines = [
-        ["all 8,000 rows", *scored(booster)],
-        ["Condenser(size=300, summary=True)", *scored(boosted(*summary))],
-        ["300 random rows", *scored(boosted(table[:300], y[:300]))],
-    ]
-    yield Table("The same table to a small one", ["Boosting, fitted on", "Accuracy", "AUC"], lines)
+def _condense(digits: _Digits) -> Table:
+    X, _, y, _ = digits
+    rows = Condenser(per_class=2, target="svc", random_state=0).fit_resample(X, y)
+    random = np.concatenate([np.flatnonzero(y == digit)[:2] for digit in range(10)])
+    sets = {
+        "Condenser(per_class=2)": rows,
+        "Random rows": (X[random], y[random]),
+        "All rows": (X, y),
+    }
+    return Table(
+        "3. Condense the training rows, and fit an SVC on them",
+        ["Fitted on", "Accuracy", "Rows"],
+        [
+            [name, digits.accuracy(SVC(C=10).fit(*own)), f"{len(own[1]):,}"]
+            for name, own in sets.items()
+        ],
+    )

@@ -24,6 +24,13 @@ def export(model: Any, path: str | os.PathLike[str], format: str | None = None) 
     ``format`` is "onnx", "c", "python" or "libsvm". By default the suffix .onnx, .c or .py chooses,
     and any other gives "libsvm". A C file gets a header beside it, and computes with integers
     alone if the model was fitted under ``max_flash``.
+
+    Examples
+    --------
+    >>> from corelet import CoresetSVC, export
+    >>> export(CoresetSVC().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"]), "level.c")
+    >>> "level_predict" in open("level.h").read()
+    True
     """
     write(EncodedModel.around(model), Path(path), format_of(Path(path), format), warnings.warn)
 

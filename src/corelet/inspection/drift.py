@@ -118,7 +118,7 @@ class Drift:
         """Each column's population stability index, less what chance alone would give."""
         found: dict[str, float] = {}
         for name, _, _, index, _ in self._each():
-            found[name] = max(index, found.get(name, 0.0))
+            found[name] = max(float(index), found.get(name, 0.0))
         return found
 
     def notices(self) -> list[str]:

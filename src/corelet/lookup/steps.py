@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import corelet.kernels.elementary  # noqa: F401  (It makes the kernel's formula compilable.)
-from corelet._compile import LANES, add_rows, compiled, helper
+from corelet._compile import LANES, add_rows, compiled, helper, inlined
 from corelet._types import Array
 from corelet.model.kernel import decay, rational
 from corelet.problem.tasks import Amounts, Regression, Task
@@ -234,7 +234,7 @@ def centred(coef: Array) -> Array:
     return out
 
 
-@helper
+@inlined
 def _scores(weights: Weights, values: Array, units: Array) -> Array:
     scores = values @ centred(weights.coef)
     of_units = units @ weights.head
@@ -294,7 +294,7 @@ def predict(form: Form, weights: Weights, rows: Located, which: Array, anchors: 
     return scores
 
 
-@helper
+@inlined
 def gradient(
     form: Form,
     weights: Weights,
@@ -311,7 +311,7 @@ def gradient(
     return loss
 
 
-@helper
+@inlined
 def read_out(
     form: Form,
     weights: Weights,

@@ -1,14 +1,32 @@
 """Factors and products of the solvers' square matrices, a panel to each of our own threads."""
 
+import ctypes
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from numba.extending import get_cython_function_address
 
 from corelet._types import Array
 from corelet.rows import parallel_map
 
 _PANEL = 256
+
+
+@cache
+def _routine(name: str, n_arguments: int) -> Any:
+    """SciPy's Python wrappers of LAPACK hold the GIL, and its C entries do not."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
+
+
+def _lapack(name: str, dtype: np.dtype, *arguments: Array | int) -> bool:
+    """Whether it succeeds on a lower triangle, which in Fortran's order is the upper one."""
+    held = [np.array(own, np.intc) if isinstance(own, int) else own for own in (*arguments, 0)]
+    routine = _routine({4: "s", 8: "d"}[dtype.itemsize] + name, len(held) + 1)
+    routine(b"U", *(array.ctypes.data for array in held))
+    return not held[-1]
 
 
 def cholesky(matrix: Array, ridges: Sequence[float]) -> Array | None:
@@ -19,10 +37,8 @@ def cholesky(matrix: Array, ridges: Sequence[float]) -> Array | None:
     diagonal = matrix.diagonal().copy()
     for ridge in ridges if np.isfinite(diagonal).all() else ():
         np.fill_diagonal(matrix, diagonal * (1 + ridge))
-        # Transposed, it is in Fortran order.
-        factor, failed = lapack.get_lapack_funcs("potrf", [matrix])(matrix.T, clean=False)
-        if not failed:
-            return np.asarray(factor)
+        if _lapack("potrf", matrix.dtype, len(matrix), factor := matrix.copy("C"), len(matrix)):
+            return factor
     return None
 
 
@@ -43,8 +59,9 @@ def add_lower_gram(total: Array, rows: Array) -> None:
 
 def times_inverse(vectors: Array, factor: Array) -> Array:
     """``vectors @ inv(matrix)``, given the matrix's ``cholesky``."""
-    solve = lapack.get_lapack_funcs("potrs", [factor])
-    return np.asarray(solve(factor, vectors.T.astype(factor.dtype, copy=False))[0].T)
+    solved, size = np.array(vectors, factor.dtype, order="C"), len(factor)
+    _lapack("potrs", factor.dtype, size, solved.size // size, factor, size, solved, size)
+    return solved
 
 
 def times_symmetric(vectors: Array, matrix: Array) -> Array:

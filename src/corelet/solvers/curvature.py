@@ -28,7 +28,7 @@ _SHARED_STIFFNESS = 3
 _SMALL_SIZE = 256
 _INDEPENDENT = 0.012
 # A solve that has not ended after so many passes without a real Hessian gets one.
-_ROUGH_PASSES = 25
+_ROUGH_PASSES = 30
 # A row lies outside the points' span, so it curves the objective less than a point would.
 _ROUGH_SHARE, _ROUGH_RIDGES = 0.1, [1e-5, 1e-4, 1e-2, 1.0]
 

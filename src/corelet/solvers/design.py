@@ -84,11 +84,23 @@ class Design:
         features = self.features.derive(partial(_marked, is_kept=is_kept))
         return replace(self, features=features, probe=features)
 
+    def released(self) -> "Design":
+        """Without its cached values, ready to be ``extended`` in the memory that they took."""
+        if not self.cached:
+            return self
+        rows = self.features.derive(_source_rows, keep=True)
+        features = rows.derive(partial(_kernel_values, basis=self.basis, growing=True))
+        return replace(self, rows=rows, features=features, probe=features, cached=False)
+
     def without(self, hold_out: HoldOut) -> "Design":
         """With no weight on the held-out rows."""
         features = self.features.derive(hold_out.muted, keep=self.cached)
         probe = features if self.cached else self.probe.derive(hold_out.muted)
         return replace(self, features=features, probe=probe)
+
+
+def _source_rows(block: KernelBlock) -> Block:
+    return block.with_rows(block.source)
 
 
 def _marked(block: Block, is_kept: Callable[[Block], Array]) -> Block:

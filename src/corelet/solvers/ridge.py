@@ -11,6 +11,6 @@ def solve_ridge(gram: Array, targets: Array, weight: Array, penalty: float) -> A
     mean = np.average(targets, axis=0, weights=weight)
     gram[np.diag_indices_from(gram)] += penalty / weight
     factor = cholesky(gram, [0, 1e-5, 1e-3, 1e-1])
-    if not (factor is not None):
+    if factor is None:
         raise np.linalg.LinAlgError("Rounding has left the kernel matrix indefinite.")
-    return np.column_stack([times_inverse((targets - mean).T.astype(gram.dtype), factor), mean])
+    return np.column_stack([times_inverse((targets - mean).T, factor), mean])

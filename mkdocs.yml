@@ -1,0 +1,72 @@
+site_name: corelet
+site_description: Big labelled data in, a few points out.
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions: [pymdownx.superfences, toc]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_bases: false
+            show_source: false
+            separate_signature: true
+            # These names without an underscore are for corelet's own use.
+            filters:
+              - "!^_"
+              - "!^(prepare|settings_for|learn_from|importances_for|search|around|scores)$"
+              - "!^(expected_format|outer_format|footprint|is_summary)$"
+nav:
+  - Start: index.md
+  - How it works: how-it-works.md
+  - Tutorials:
+      - tutorials/reviewed-model.md
+      - tutorials/microcontroller.md
+      - tutorials/fast-svc.md
+      - tutorials/condensing.md
+  - Models of raw tables:
+      - automatic.md
+      - small-models.md
+      - review.md
+      - validation.md
+      - metrics.md
+      - deployment.md
+  - Kernel machines:
+      - training.md
+      - from-svc.md
+      - regression.md
+      - outlier-detection.md
+      - coreset-svrg.md
+  - Condensing:
+      - condensing.md
+      - gradient-matching.md
+  - Reference:
+      - reference.md
+      - command-line.md
+      - files.md
+      - scale.md
+      - architecture.md
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks/automatic.md
+      - benchmarks/small-models.md
+      - benchmarks/review.md
+      - benchmarks/machines.md
+      - benchmarks/condensing.md
+      - benchmarks/scale.md
