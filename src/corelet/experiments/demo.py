@@ -18,6 +18,7 @@ from corelet.estimators.automatic import CoresetClassifier
 from corelet.estimators.condenser import Condenser
 from corelet.estimators.shrinking import shrink
 from corelet.experiments.results import Results, Table
+from corelet.model import Compact
 from corelet.model.flash import footprint
 from corelet.model_file import file_size
 from corelet.rows.memory import format_size
@@ -72,7 +73,9 @@ def _fit(digits: _Digits) -> Table:
 def _shrink(digits: _Digits, export: Callable[[Any, Path], None], source: Path) -> Table:
     small = shrink(digits.boosted(), digits.X, max_flash="4kB", random_state=0)
     export(small, source)
-    flash = footprint(small.model_.machine, digits.X.shape[1], True).flash
+    student = small.model_.machine
+    assert isinstance(student, Compact)
+    flash = footprint(student, digits.X.shape[1], True).flash
     tree = DecisionTreeClassifier(random_state=0).fit(digits.X, digits.y)
     return Table(
         "2. Shrink the boosting for a microcontroller",

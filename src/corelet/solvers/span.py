@@ -23,8 +23,6 @@ _CAUTION = 2
 _GUIDE_WIDTH = 4
 # From this tolerance and so many points on, a few more passes cost less than a good Hessian.
 _LOOSE_TOL, _MANY_POINTS = 0.008, 400
-# A rough Hessian promises less than there is to gain, by about this share of the objective.
-_ROUGH_MARGIN = 0.005
 # After so many passes without a real Hessian, a descent that still crawls gets one.
 _PATIENCE = 12
 
@@ -104,7 +102,8 @@ class _Descent:
         basis, is_first = self.design.basis, not self.objectives and sums.curvature.any()
         if is_first and tol >= _LOOSE_TOL and len(basis) >= _MANY_POINTS and basis.kernel.isotropic:
             hessians = precondition_roughly(self.design, guide, float(sums.curvature.mean()))
-        steps_left, tol = (hessians.lifetime, tol - _ROUGH_MARGIN) if hessians else (0.0, tol)
+        # A rough Hessian promises less than there is to gain.
+        steps_left, tol = (hessians.lifetime, tol / 2) if hessians else (0.0, tol)
         while True:
             if hessians is None or (steps_left <= 0 and len(moved)):
                 hessians = precondition(self.design, guide, search.position, which, n_curved)
