@@ -38,6 +38,8 @@ def results_of(options, names, methods):
     """Shape (tables, methods, measures)."""
 
     def on_table(name, method):
+        if (name, method) == ("krk_chess", "CatBoost"):  # It had not ended after eight minutes.
+            return [np.nan] * 4
         return stored(
             options,
             f"{name} {method}",
@@ -54,7 +56,7 @@ def compare(results, methods, peers, title):
         cells = []
         for peer in peers:
             losses, times = (results[:, at, :2] / results[:, methods.index(peer), :2]).T
-            cells += [f"{geometric_mean(losses):.3f}", f"{np.median(losses):.3f}"]
+            cells += [f"{geometric_mean(losses):.3f}", f"{np.nanmedian(losses):.3f}"]
             cells += [f"{geometric_mean(times):.2f}"]
         _, seconds, size, _ = geometric_mean(results[:, at])
         print_row(method, *cells, f"{seconds:.2f}", f"{size / 1000:,.0f}")
@@ -67,7 +69,7 @@ def tables(options):
         compare(results_of(options, names, methods), methods, methods[:2], title)
     print_header("Table", *(f"{method}: loss, s" for method in methods))
     for name, row in zip(SUITE + LARGE, results_of(options, SUITE + LARGE, methods), strict=True):
-        print_row(name, *(f"{own[0]:.4f}, {own[1]:.1f}" for own in row))
+        print_row(name, *("" if np.isnan(own[0]) else f"{own[0]:.4f}, {own[1]:.1f}" for own in row))
 
 
 def networks(options):

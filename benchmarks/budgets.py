@@ -94,6 +94,7 @@ def emlearn_on_boards(split, model, folder):
     """Its rows are scaled beforehand, which is not counted."""
     import emlearn
 
+    np.seterr(all="ignore")  # Importing it makes NumPy raise on every underflow.
     (X, X_test), y, y_test = map(StandardScaler().fit(split[0]).transform, split[:2]), *split[2:]
     is_forest = isinstance(model, RandomForestClassifier)
     X, X_test = (

@@ -13,7 +13,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC
 from tables import NUMBERS, encoded_split, split_table
-from tasks import SEEDS, SETTINGS, load_task, print_header, print_row, timed
+from tasks import SEEDS, load_task, print_header, print_row, timed
 
 from corelet import Condenser, TableEncoder
 from corelet.condense.learners import PANEL, learners_for
@@ -145,7 +145,7 @@ def score_one(learner, rows, task):
 
 def for_panel(options):
     print_header("Task", "Rows", *PANEL, "Mean")
-    for name in SETTINGS:
+    for name in ("ijcnn1", "covtype", "mnist"):
         task = load_task(name, options.data)
         classes = [task.X[task.y == label] for label in np.unique(task.y)]
         labels, rng = np.repeat(np.unique(task.y), 10), np.random.default_rng(0)

@@ -52,17 +52,14 @@ def run_python(code, *words):
 
 def streaming(options):
     print_header("Command", "Rows", "Seconds", "Peak, MB", "Held-out accuracy")
-    plain, automatic = "train --n-core 500", "train --effort fast"
+    command, code = "train --n-core 500", "from corelet.cli import main; main()"
     with tempfile.TemporaryDirectory() as scratch:
-        for millions, commands in {2: (plain, automatic), 10: (plain,)}.items():
+        for millions in (2, 8):
             write_parquet(folder := Path(scratch, str(millions)), millions)
             flags = ["--label", "label", "--memory", "1GB", "--json", "-o", Path(scratch, "model")]
-            for command in commands:
-                code = "from corelet.cli import main; main()"
-                out, *costs = run_python(code, *command.split(), folder, *flags)
-                figures = (*costs, 100 * json.loads(out)["accuracy"])
-                cells = map(format, figures, (".0f", ".0f", ".1f"))
-                print_row(f"`{command}`", f"{millions} million", *cells)
+            out, *costs = run_python(code, *command.split(), folder, *flags)
+            cells = map(format, (*costs, 100 * json.loads(out)["accuracy"]), (".0f", ".0f", ".1f"))
+            print_row(f"`{command}`", f"{millions} million", *cells)
 
 
 def chunked(n_rows):
@@ -85,12 +82,11 @@ def workers(options):
 
 
 def updating(options):
-    print_header("Table", "Model", "One fit", "Ten batches", "The last batch, s")
-    for name in ("magic04", "electricity"):
-        X, X_test, y, y_test = encoded_split(name, options.data, 0)
-        for model in (CoresetSVC(C=10, split="auto"), CoresetClassifier()):
-            whole = clone(model.set_params(random_state=0)).fit(X, y)
-            for batch in np.array_split(np.arange(len(y)), 10):
-                seconds = timed(model.partial_fit, X[batch], y[batch])[1]
-            scores = (f"{100 * own.score(X_test, y_test):.2f}" for own in (whole, model))
-            print_row(name, f"`{type(model).__name__}`", *scores, f"{seconds:.1f}")
+    print_header("electricity", "One fit", "Ten batches", "The last batch, s")
+    X, X_test, y, y_test = encoded_split("electricity", options.data, 0)
+    for model in (CoresetSVC(C=10, split="auto"), CoresetClassifier()):
+        whole = clone(model.set_params(random_state=0)).fit(X, y)
+        for batch in np.array_split(np.arange(len(y)), 10):
+            seconds = timed(model.partial_fit, X[batch], y[batch])[1]
+        scores = (f"{100 * own.score(X_test, y_test):.2f}" for own in (whole, model))
+        print_row(f"`{type(model).__name__}`", *scores, f"{seconds:.1f}")

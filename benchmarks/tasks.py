@@ -76,7 +76,7 @@ def stored(options, name, compute):
 
 
 def geometric_mean(values):
-    return np.exp(np.log(values).mean(axis=0))
+    return np.exp(np.nanmean(np.log(values), axis=0))
 
 
 def timed(function, *args, **kwargs):

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from oracles import blobs
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import corelet
 from corelet import CoresetSVC
 from corelet.rows import from_arrays, use_threads
 from corelet.rows.checkpoint import CheckpointedRows, open_checkpoint
@@ -180,3 +181,11 @@ def test_the_memory_budget_is_kept_or_the_job_refused(cli, n_levels, n_classes):
     result = python(PEAK, *command.split())
     assert result.returncode == 0 or "would need about" in result.stderr
     assert 1024 * int(result.stdout.split()[-1]) < 700e6
+
+
+def test_a_host_that_raises_on_underflow_can_fit_and_predict():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    with np.errstate(all="raise"):
+        for model in (corelet.CoresetClassifier(effort="fast"), corelet.CoresetSVC(gamma=300)):
+            assert model.fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) > 0.9
+        assert np.geterr()["under"] == "raise"

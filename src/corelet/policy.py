@@ -209,15 +209,14 @@ SMOOTH = replace(
 )
 # For pixels and the like: many columns that all matter a little.
 WIDE_ROWS = replace(SMOOTH, n_knots=0, focus=0.0, noise=0.5, length=1.0)
-# Constrained numbers act through units alone, so there are more of those. Calm steps cost no
-# accuracy there, and halve how much the columns' contributions differ between seeds.
+# Constrained numbers act through units alone, so there are more of those. With slow directions
+# and quick curves, the columns' contributions hardly differ between seeds, at no cost in accuracy.
 MONOTONE = replace(
     GENERAL,
     rank=16,
-    n_units=15,
-    batch=1024,
-    direction_rate=0.015,
-    curve_rate=0.02,
+    n_units=31,
+    direction_rate=0.01,
+    curve_rate=0.06,
     coef_rate=0.1,
     head_rate=0.1,
 )

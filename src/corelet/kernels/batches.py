@@ -20,7 +20,8 @@ def by_blocks(function: Callable[[Matrix], Array], X: Matrix, n_jobs: int | None
     def checked(part: slice) -> Array:
         block = X[part]
         require_finite(block)
-        return function(block)
+        with np.errstate(under="ignore"):  # Far points weigh nothing.
+            return function(block)
 
     if X.shape[0] <= policy.SMALL_BATCH_ROWS:
         return checked(slice(None))

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from corelet._quiet import THREAD_NAME
@@ -112,7 +113,8 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
             allowed = n_jobs if n_jobs > 0 else max(1, _n_cores() + 1 + n_jobs)
         token = _n_threads.set(allowed)
         try:
-            with _openmp_threads(allowed):
+            # Tiny numbers may round to zero, even if the host has asked NumPy to raise on that.
+            with _openmp_threads(allowed), np.errstate(under="ignore"):
                 yield
         finally:
             _n_threads.reset(token)
