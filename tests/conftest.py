@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, settings
 
 from corelet.cli import main
 
-# Tests run side by side, where OpenMP's idle threads would spin on each other's cores.
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Tests run side by side, where OpenMP's threads would only wait for each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", str(os.cpu_count()))
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded",

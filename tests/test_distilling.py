@@ -28,7 +28,6 @@ from sklearn.svm import LinearSVC
 
 import corelet
 from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC, shrink
-from corelet._compile import compiled
 from corelet.distil import steps
 from corelet.distil.columns import readers_of
 from corelet.distil.lesson import Lesson
@@ -66,9 +65,7 @@ def test_the_gradient_is_that_of_finite_differences():
     none, out = np.empty(0, f4), Weights(*(np.zeros(shape, f4) for shape in shapes))
     form, single = Form(none, none, none, none, 2, 3, TAIL, SOFTMAX), Weights(*map(f4, weights))
     rows = positions, targets, weight, np.arange(20), np.empty((0, 3), f4)
-    assert compiled(steps.gradient)(form, curves, single, *rows, out) == pytest.approx(
-        loss(weights), 1e-4
-    )
+    assert steps.gradient(form, curves, single, *rows, out) == pytest.approx(loss(weights), 1e-4)
     for part, slopes in zip(weights, out, strict=True):
         for at in np.ndindex(part.shape):
             before, part[at] = loss(weights), part[at] + 1e-6

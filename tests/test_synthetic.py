@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.kernel_ridge import KernelRidge
@@ -160,3 +161,20 @@ def test_learners_responses_give_their_predictions():
     )
     expected = booster.fit(Z, y).predict(X)
     np.testing.assert_allclose(targets._boosting(Z, y, X, 5, 0) @ y, expected, atol=1e-4)
+
+
+def test_numbers_are_nobodys_own_and_coded_categories_keep_their_pairs():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.integers(4, size=300), "serial": rng.integers(10**8, size=300)})
+    X["b"], X["size"] = (X.a + rng.choice([1, 3], 300)) % 4, rng.random(300).astype("f4")
+    X = X.astype({"a": "category", "b": "category"})
+    condenser = Condenser(size=60, synthetic=True, task="regression", random_state=0)
+    rows, counts = condenser.fit_resample(X, rng.poisson(3, 300))
+    assert {*zip(rows.a, rows.b, strict=True)} <= {*zip(X.a, X.b, strict=True)}
+    assert rows.serial.dtype == X.serial.dtype and not set(rows.serial) & set(X.serial)
+    assert not (counts % 1).any()
+
+
+def test_sparse_rows_come_back_sparse():
+    X = sparse.random(200, 12, 0.4, "csr", random_state=0)
+    assert sparse.issparse(Condenser(size=20, synthetic=True).fit(X, np.arange(200) % 2).samples_)

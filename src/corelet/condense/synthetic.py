@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.stats import rankdata
 
 from corelet import policy
@@ -34,12 +35,14 @@ def synthesise(
     if teach is None:
         rows = made[:size]
     elif pool.y.ndim > 1:
-        answers = teach(pool, made.X, goal)
+        answers = teach(pool, made.X, goal).clip(pool.y.min(axis=0), pool.y.max(axis=0))
+        answers = np.where((pool.y % 1).any(axis=0), answers, np.rint(answers))
         rows = summarise(replace(made, y=answers), size, lambda _: answers, goal.is_hurried, seed)
     else:
         rows = _with_one_label(made, teach(pool, made.X, goal), pool, size, goal)
-    rows = replace(rows, index=np.full(len(rows), -1))
-    return Outcome(rows, "synthetic", closeness=around.closeness(rows.X))
+    X = sparse.csr_matrix(rows.X) if sparse.issparse(pool.X) else rows.X
+    made = replace(rows, X=X, index=np.full(len(rows), -1))
+    return Outcome(made, "synthetic", closeness=around.closeness(rows.X))
 
 
 def _candidates(real: Block, around: Neighbourhood, size: int, goal: Goal, seed: int) -> Block:

@@ -185,10 +185,10 @@ class Condenser(Resampler, TakesGroups, Estimator):
         with fitting(self) as progress:
             clock, frame = Clock(self.max_time or np.inf), None
             X, y, sample_weight = arrays.in_one_order(X, y, sample_weight)
-            if arrays.is_mixed_frame(X):
+            if (self.synthetic and hasattr(type(X), "columns")) or arrays.is_mixed_frame(X):
                 from corelet.inputs.mixed import MixedFrame
 
-                frame = MixedFrame(X)
+                frame = MixedFrame(X, self.synthetic)
             data = self._data(X if frame is None else frame.features, y, sample_weight)
             arrays.warn_if_lopsided(data, getattr(self, "feature_names_in_", None))
             budget = self._budget(data)[data.counts > 0]
@@ -228,7 +228,7 @@ class Condenser(Resampler, TakesGroups, Estimator):
             self._record(outcome, data, y is None or arrays.n_axes(y) == 1)
 
             if frame is not None:
-                self.samples_ = frame.rows(outcome.rows.X, outcome.rows.index, self.synthetic)
+                self.samples_ = frame.rows(outcome.rows.X, outcome.rows.index)
                 validate_data(self, empty_like(X), skip_check_array=True)
             elif whole.all() and (self.clip or self.real_only or self.summary or self.synthetic):
                 self.samples_ = self.samples_.astype(np.result_type(*dtypes))

@@ -18,9 +18,13 @@ from corelet.tables.frames import as_frame
 
 
 class MixedFrame:
-    """Each cell of a made-up row is the nearest one in its column, so every type is kept."""
+    """Each cell of a made-up row is the nearest one in its column, so every type is kept.
 
-    def __init__(self, frame: Any) -> None:
+    But if the rows are to be shared, a number is only rounded, since a real one may be somebody's
+    own; and not even a column's type names a level that no row has.
+    """
+
+    def __init__(self, frame: Any, is_shared: bool = False) -> None:
         """Of a Dask frame a sample says what the columns hold, and the features are lazy."""
         self._lazy = frame if arrays.is_dask(frame) else None
         frame = frame if self._lazy is None else sample_frame(frame)
@@ -33,6 +37,9 @@ class MixedFrame:
             dict(zip(table.columns, self._frame.columns, strict=True)),
         )
         numbers = [c for c, _ in encoding.invertible_spans() if not isinstance(c, Category)]
+        self._is_shared = is_shared
+        plain = (c for c in numbers if type(c) is Number and table[c.name].dtype.is_numeric())
+        self._rounded = {c.name: c for c in plain if is_shared}
         gaps = {c.name: _gaps(table, c, encoding) for c in numbers}
         gapped = [c for c in numbers if gaps[c.name].sum() >= policy.LEAST_GAPS]
         encode = partial(_features, expected=expected, encoding=encoding, gapped=gapped)
@@ -66,24 +73,26 @@ class MixedFrame:
             return np.asarray(rows[X[:, span].argmax(axis=1)])
         nearest: Array = rows[np.searchsorted((values[1:] + values[:-1]) / 2, X[:, span.start])]
         if name in self._gaps:
-            mark, row = self._gaps[name]
-            nearest[X[:, mark] > 0.5] = row
+            nearest[self._is_gap(X, name)] = self._gaps[name][1]
         return nearest
+
+    def _is_gap(self, X: Array, name: str) -> Array:
+        return X[:, self._gaps[name][0]] > 0.5 if name in self._gaps else np.zeros(len(X), bool)
 
     def snap(self, X: Array) -> Array:
         """The features of the nearest rows that the frame could hold."""
         legal = np.empty_like(X)
         for name, (span, _, _) in self._columns.items():
             legal[:, span] = self._known[self._sources(X, name), span]
+            if column := self._rounded.get(name):
+                values = np.where(self._is_gap(X, name), np.nan, column.decode(X[:, span]))
+                column.encode(values, legal[:, span])
         for mark, _ in self._gaps.values():
             legal[:, mark] = X[:, mark] > 0.5
         return legal
 
-    def rows(self, X: Array, positions: Array | None = None, is_shared: bool = False) -> Any:
-        """A frame of these features. Rows with a position are real, and keep their own cells.
-
-        If it ``is_shared``, not even a column's type names a level that no row has.
-        """
+    def rows(self, X: Array, positions: Array | None = None) -> Any:
+        """A frame of these features. Rows with a position are real, and keep their own cells."""
         positions = np.full(len(X), -1) if positions is None else positions
         X, is_real, frame = dense(X), positions >= 0, self._frame
         if self._lazy is not None and is_real.any():
@@ -100,8 +109,19 @@ class MixedFrame:
                 is_empty = ~is_real & ~X[:, span].any(axis=1) & (values is None)
             cells = frame.get_column(own_name)[np.where(is_real, positions, sources)]
             cells = nw.maybe_reset_index(cells)
+            if column := self._rounded.get(name):
+                filled = np.flatnonzero(~self._is_gap(X, name))
+                made = column.decode(X[filled, self._columns[name][0]])
+                kind = (
+                    int
+                    if cells.dtype.is_integer()
+                    else "f4"
+                    if cells.dtype == nw.Float32
+                    else float
+                )
+                cells = cells.scatter(filled.tolist(), made.astype(kind).tolist())
             cells = _emptied(cells, is_empty) if is_empty.any() else cells
-            columns.append((_without_unused_levels(cells) if is_shared else cells).to_frame())
+            columns.append((_without_unused_levels(cells) if self._is_shared else cells).to_frame())
         return nw.concat(columns, how="horizontal").to_native()
 
 

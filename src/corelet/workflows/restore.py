@@ -101,6 +101,8 @@ def restore(
     label = expected.label or _fresh_name("label", expected.names)
     if y is not None:
         columns[label] = pl.Series(label, _labels(y, expected))
+        if y.ndim > 1 and not (y % 1).any():
+            columns[label] = columns[label].cast(pl.Int64)
     if expected.label and (task == "classification" or originals[label].dtype.is_float()):
         columns[label] = _like(columns[label], originals[label])
     wanted = {*by_name, expected.label, *([expected.weight] * weighted)}
