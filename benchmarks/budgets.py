@@ -1,6 +1,7 @@
 """Small models: their loss within each budget, and their cost on a Cortex-M0 and an ATmega328P."""
 
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -100,7 +101,8 @@ def emlearn_on_boards(split, model, folder):
     X, X_test = (
         np.rint(1000 * a).astype("i2") if is_forest else a.astype("f4") for a in (X, X_test)
     )
-    converted = emlearn.convert(model.fit(X, y), method="inline" if is_forest else "loadable")
+    with chdir(folder):  # It compiles a network in the working folder.
+        converted = emlearn.convert(model.fit(X, y), method="inline" if is_forest else "loadable")
     converted.save(file=str(folder / "m.h"), name="m")
     flags = ("-w", "-DNDEBUG", f"-I{emlearn.includedir}", "-ffunction-sections", "-fdata-sections")
     flags += ("-Wl,--gc-sections",)
