@@ -226,8 +226,9 @@ SPREAD = replace(
 )
 # From so many rows on, the general recipe has so many more units, knots, and rows in a batch.
 LARGER = {30_000: (32, 64, 256), 300_000: (96, 128, 256)}
-# Where the smooth recipe leads by this share of the loss, it gains from more points and steps.
-SMOOTH_LEAD, SMOOTH_GROWTH = 0.03, 1.6
+# The smooth recipe gets a member for every fold where it leads by this share of the loss. Where it
+# only adds to a blend, three more members gain under 1% and double the fit's time.
+SMOOTH_LEAD = 0.03
 # Knots are placed on so many rows, and descent is stopped by so many.
 KNOT_ROWS, STOPPING_ROWS = 50_000, 5000
 # A level of fewer rows shares a vector with the other rare ones.

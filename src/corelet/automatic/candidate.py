@@ -106,9 +106,12 @@ class Search:
             return 0.0
         contest = replace(self.contest, held=self.contest.held[which[is_scored]])
         own = [replace(entry, scores=entry.scores[which[is_scored]]) for entry in earlier]
-        before = contest.score(contest.blend(*own))
-        after = contest.score(contest.blend(*own, replace(own[0], scores=scores[is_scored])))
-        return (after - before) / max(abs(before), 1e-12)
+        return contest.gain(own, [*own, replace(own[0], scores=scores[is_scored])])
+
+    def lead(self, earlier: list[Entry], scores: Array) -> float:
+        """The share by which scores of the first folds, alone, beat the earlier entries."""
+        new = replace(earlier[0], scores=scores)
+        return self.contest.among([*earlier, new]).gain(earlier, [new])
 
     def scores(self, machines: list[Machine]) -> Array:
         """The first folds' held-out rows as each one's own machine scores them."""

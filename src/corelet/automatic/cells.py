@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from corelet import policy
-from corelet._types import Array
+from corelet._types import Array, Matrix
 from corelet.automatic.candidate import Search, mapped_data, mapped_rows
 from corelet.automatic.contest import Entry
 from corelet.kernels import Basis, Kernel, nearest_point
 from corelet.lookup.columns import Columns
 from corelet.model import Cells, Lookup, Mapped
 from corelet.model.maps import CurvedMap, Map
+from corelet.model.tables import Tables
 from corelet.problem.tasks import Task
 from corelet.rows import Block, Dataset, parallel_map, split
 from corelet.solvers.ridge import solve_ridge
@@ -39,9 +40,7 @@ class RidgeCells:
     """With the map and settings that a trial of a few cells prefers, if that shows a gain."""
 
     def enter(self, search: Search, earlier: list[Entry]) -> list[Entry]:
-        ensembles = {
-            entry.name: entry.machine for entry in earlier if isinstance(entry.machine, Lookup)
-        }
+        ensembles = [entry for entry in earlier if isinstance(entry.machine, Lookup)]
         if search.is_constrained or not (search.is_best and ensembles):
             return []
         rows, held = (search.rows[part] for part in search.folds[0])
@@ -52,9 +51,11 @@ class RidgeCells:
             + sum(len(c.features) for c in columns.categories)
         )
         maps: dict[str, Map] = {"ranks": _ranks(columns)} if 0 < width < policy.WIDE else {}
-        # The first member has not seen the first fold's rows, but it has seen the others'.
+        # Smooth places suit a kernel best, and that ensemble is the last. Its first member has not
+        # seen the first fold's rows, but it has seen the others'.
+        placing = cast(Lookup, ensembles[-1].machine)
         if len(held) >= policy.LEAST_PLACED_ROWS:
-            maps |= {f"the places of {name}": own.places_of(0) for name, own in ensembles.items()}
+            maps[f"the places of {ensembles[-1].name}"] = placing.places_of(0)
         trials = {
             name: Trial(mapped_rows(m, rows), mapped_rows(m, held), search.settings)
             for name, m in maps.items()
@@ -71,7 +72,7 @@ class RidgeCells:
             return []
         name = max(gains, key=gains.__getitem__)
         trial, ridge, most = trials[name], trials[name].first(), gains[name]
-        for setting in ("penalty", "width", "smoothness")[: 3 if most > 3 * least else 1]:
+        for setting in ("penalty", "smoothness", "width")[: 3 if most > 3 * least else 1]:
             for other in trial.neighbours(ridge, setting):
                 if (found := gain(trial, other)) > most:
                     ridge, most = other, found
@@ -84,11 +85,20 @@ class RidgeCells:
         entry = search.cross_validate(
             f"ridge in cells of {name}: {title}", fit, None if name == "ranks" else 1
         )
-        return (
-            [entry]
-            if search.gain(earlier, np.arange(len(entry.scores)), entry.scores) >= least
-            else []
-        )
+        if search.gain(earlier, np.arange(len(entry.scores)), entry.scores) < least:
+            return []
+        if name != "ranks":
+            entry = replace(entry, refit=partial(fit, mapping=_mean_places(placing, held.X)))
+        return [entry]
+
+
+def _mean_places(ensemble: Lookup, X: Matrix) -> Tables:
+    """A map of one member's size, whose squared distances are near the mean of all members'."""
+    (n_members, _, rank), tables = ensemble.places.shape, ensemble.tables
+    tables = tables.part(np.arange(len(tables.origin)).reshape(n_members, -1)[:, :rank].ravel())
+    axes = np.linalg.eigh(np.cov(tables.transform(X, Basis).T))[1][:, -rank:] / np.sqrt(n_members)
+    vectors, linear, origin = (own @ axes for own in (tables.vectors, tables.linear, tables.origin))
+    return replace(tables, vectors=vectors, linear=linear, origin=origin)
 
 
 def _ranks(columns: Columns) -> CurvedMap:

@@ -85,7 +85,10 @@ class Contest:
 
         start = np.append(np.full(len(members), 1 / len(members)), np.zeros(n_offsets))
         bounds = [(1e-3, None)] * len(members) + [(None, None)] * n_offsets
-        best = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x
+        least = 1e-6 * loss(start)[0]  # SciPy's tolerances are absolute under a loss of 1.
+        best = minimize(
+            loss, start, jac=True, bounds=bounds, options={"ftol": least, "gtol": least}
+        ).x
         offset = np.full(self.task.n_heads, best[len(members) :].sum())
         return Blend(
             members,
@@ -100,6 +103,11 @@ class Contest:
         if self.measure is not None:
             return self.measure(blend.held)
         return -float(np.average(blend.losses, weights=self.held.weight))
+
+    def gain(self, old: Sequence[Entry], new: Sequence[Entry]) -> float:
+        """The share by which the blend of the new entries scores higher than that of the old."""
+        before, after = (self.score(self.blend(*own)) for own in (old, new))
+        return (after - before) / max(abs(before), 1e-12)
 
     def is_better(self, new: Blend, old: Blend) -> bool:
         """Whether it gains enough to be worth being larger."""

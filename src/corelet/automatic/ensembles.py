@@ -48,8 +48,8 @@ class Ensemble:
             gain = search.gain(earlier, np.arange(len(scores)), scores)
             if gain < search.contest.least_gain:
                 return []
-            if gain > policy.SMOOTH_LEAD and self.kind == "smooth":
-                members, trainer = [], replace(trainer, recipe=_grown(recipe))
+            if self.kind == "smooth" and search.lead(earlier, scores) < policy.SMOOTH_LEAD:
+                folds = folds[: max(len(search.first_folds()), 2)]
         members += trainer.on_folds(lesson, folds[len(members) :])
         machine = _machine(members, task, search.rows.X[:100])
         n_trained = int(np.mean([len(fold.train) for _, fold in folds]))
@@ -86,11 +86,6 @@ def _for_rows(recipe: Recipe, n_rows: int) -> Recipe:
                 recipe, n_units=policy.GENERAL.n_units + n_units, n_knots=n_knots, batch=batch
             )
     return recipe
-
-
-def _grown(recipe: Recipe) -> Recipe:
-    n_points = int(recipe.n_points * policy.SMOOTH_GROWTH)
-    return replace(recipe, n_points=n_points, length=recipe.length * policy.SMOOTH_GROWTH)
 
 
 def _held_scores(members: list[Member], task: Supervised) -> Array:

@@ -49,7 +49,7 @@ class Tables:
         keys[self.ends - 1] = numbers + 0.5  # The last knot is no value's lower one.
         return keys, numbers, self.knots[starts], self.knots[self.ends - 1]
 
-    def part(self, lanes: slice) -> "Tables":
+    def part(self, lanes: slice | Array) -> "Tables":
         """The map to some of the vectors' entries."""
         return replace(
             self,
