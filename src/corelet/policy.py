@@ -112,6 +112,8 @@ SMALL_TABLE_ROWS = 3000
 AUTO_DEVIATIONS, AUTO_LEAST_GAIN = 0.5, 0.002
 # Cells take megabytes, so they must gain this share.
 CELLS_LEAST_GAIN = 0.005
+# A trial must show so many times that: it is the best of a few, on a few rows, beside lone members.
+TRIAL_OPTIMISM = 3
 # Under a user's scorer, whose noise is unknown, a model must gain this share of the score.
 AUTO_LEAST_SCORE_GAIN = 0.001
 # Ridge costs the cube of a cell's rows, and gains from neighbours more than a hinge does.

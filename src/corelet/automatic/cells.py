@@ -68,11 +68,11 @@ class RidgeCells:
         least = (
             policy.CELLS_LEAST_GAIN if search.contest.measure is None else search.contest.least_gain
         )
-        if max(gains.values(), default=0) < least:
+        if max(gains.values(), default=0) < policy.TRIAL_OPTIMISM * least:
             return []
         name = max(gains, key=gains.__getitem__)
         trial, ridge, most = trials[name], trials[name].first(), gains[name]
-        for setting in ("penalty", "smoothness", "width")[: 3 if most > 3 * least else 1]:
+        for setting in ("penalty", "smoothness", "width"):
             for other in trial.neighbours(ridge, setting):
                 if (found := gain(trial, other)) > most:
                     ridge, most = other, found
