@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Tests start many interpreters, each of which would compile every library anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs tutorials bench
 

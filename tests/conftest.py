@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from types import SimpleNamespace
@@ -12,6 +13,9 @@ from corelet.cli import main
 # Tests run side by side, where OpenMP's threads would only wait for each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", str(os.cpu_count()))
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# With so many libraries loaded, each full collection takes a good part of a second.
+gc.set_threshold(20_000)
 
 settings.register_profile(
     "seeded",

@@ -13,6 +13,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 import pytest
+from run import MODULES
 
 import corelet
 
@@ -82,6 +83,11 @@ def test_examples_run(page, cli, customers, capsys):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)[#)]", read(page))
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+def test_every_benchmark_has_its_table_in_the_manual():
+    manual = "".join(map(read, PAGES))
+    assert not [part for part in MODULES if f"<!-- {part} -->\n\n|" not in manual]
 
 
 @pytest.mark.parametrize("name", sorted(set(corelet.__all__) - {"load", "save"}))

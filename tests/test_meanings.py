@@ -107,7 +107,7 @@ def bookings():
     X = pd.DataFrame({"at": at, "extras": [" | ".join(rng.permutation(names[row])) for row in has]})
     X["size"] = [f"{n} m²" for n in rng.integers(10, 60, 1500)]
     y = (
-        2.0 * (at.dayofweek > 4)
+        2.0 * (at.day_of_week > 4)
         + 2 * (at.hour >= 18)
         + 2 * has[:, 2]
         + X["size"].str[:2].astype(int) / 20
@@ -322,3 +322,19 @@ def test_millions_beside_plain_amounts_and_seasons_beside_months():
     np.testing.assert_allclose(found, np.where(N % 2, 1e6 * (N + 0.5), 1e5 * N + 1.5e5))
     seasons = pd.DataFrame({"c": [f"20{n % 20:02}-{n % 20 + 1:02}" for n in range(200)]})
     assert TableEncoder().fit(seasons).kinds_ == {"c": "category"}
+
+
+def test_free_text_reads_the_same_with_separate_accents_and_wide_letters():
+    X = pd.DataFrame({"note": [f"crème brûlée number {n} für José" for n in range(40)]})
+    decomposed, wide = X.note.str.normalize("NFD").to_frame(), X.replace("nu", "ｎｕ", regex=True)
+    encoder = TableEncoder(rich=True).fit(decomposed)
+    assert encoder.kinds_ == {"note": "text"}
+    for other in (decomposed, wide):
+        assert not (encoder.transform(other) != encoder.transform(X)).nnz
+
+
+def test_a_label_in_the_second_header_row_keeps_that_rows_names(cli, tmp_path):
+    rows = [f"{n % 7},{n % 5},{'xy'[n % 2]}" for n in range(60)]
+    (tmp_path / "s.csv").write_text("\n".join(["Flat,Other,", "floor,rooms,band", *rows]))
+    assert cli("train s.csv --label band -o m --json").json()["n_rows"] == 60
+    assert corelet.load("m").feature_names_in_.tolist() == ["floor", "rooms"]

@@ -8,8 +8,8 @@ import numpy as np
 
 from corelet import policy
 from corelet._types import Array, Matrix, Progress
-from corelet.cover.kmeans import lloyd, share_out
-from corelet.kernels import Basis, as_points, nearest_point, squared_norms
+from corelet.cover.kmeans import kmeans, share_out
+from corelet.kernels import Basis, nearest_point, squared_norms
 from corelet.problem import Problem
 from corelet.problem.comparing import beats_guess, mean_gain
 from corelet.problem.tasks import Task
@@ -225,8 +225,7 @@ def _draw(block: Block, rate: Array, seed: int) -> Block:
 def _cluster(sample: Block, budget: Array, seed: int) -> Matrix:
     def centres(stratum: int) -> Matrix:
         rows = sample[np.flatnonzero(sample.stratum == stratum)]
-        X = as_points(rows.X)
-        return lloyd(X, rows.weight, X[np.argsort(rows.uniform(seed))[: budget[stratum]]], 2)
+        return kmeans(rows, budget[stratum], 2, seed)
 
     return stack(parallel_map(centres, np.unique(sample.stratum).tolist()))
 

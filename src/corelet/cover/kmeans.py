@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from corelet._types import Array, Matrix
-from corelet.kernels import Basis, Kernel
-from corelet.rows import block_slices, group_sums, parallel_map
+from corelet.kernels import Basis, Kernel, as_points
+from corelet.rows import Block, block_slices, group_sums, parallel_map
 
 
 def share_out(total: int, claims: Array, limits: Array, *, least: int = 0) -> Array:
@@ -40,3 +40,9 @@ def lloyd(X: Matrix, weight: Array, centres: Matrix, n_rounds: int) -> Matrix:
         clusters = np.concatenate(nearest)
         centres = cluster_means(X, weight, clusters, centres.shape[0])
     return centres.tocsr() if sparse.issparse(centres) else centres
+
+
+def kmeans(rows: Block, count: int, n_rounds: int, seed: int) -> Matrix:
+    """At most ``count`` centres, which start at random rows."""
+    X = as_points(rows.X)
+    return lloyd(X, rows.weight, X[np.argsort(rows.uniform(seed))[:count]], n_rounds)

@@ -9,7 +9,8 @@ import numpy as np
 
 from corelet._compile import compiled, helper, inlined
 from corelet._types import Array
-from corelet.lookup.steps import Descent, Form, Weights, average, draw, f32, move_weights, read_out
+from corelet.lookup.descent import Descent, average, draw, move_weights
+from corelet.lookup.steps import Form, Weights, f32, read_out
 
 
 class Curves(NamedTuple):

@@ -11,7 +11,8 @@ from corelet.distil import steps
 from corelet.distil.columns import Reader
 from corelet.distil.lesson import Lesson
 from corelet.lookup import steps as shared
-from corelet.lookup.steps import Descent, Form, Weights
+from corelet.lookup.descent import Descent
+from corelet.lookup.steps import Form, Weights
 from corelet.model import compact
 
 

@@ -10,8 +10,9 @@ from corelet import policy
 from corelet._progress import progress_bar
 from corelet._types import Array
 from corelet.lookup.columns import Columns
+from corelet.lookup.descent import Descent
 from corelet.lookup.member import Lesson, Member
-from corelet.lookup.steps import Descent, loss_of
+from corelet.lookup.steps import loss_of
 from corelet.policy import Recipe
 from corelet.problem.tasks import Supervised
 from corelet.rows import Block, Dataset, seeds

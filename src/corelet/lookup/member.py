@@ -11,8 +11,9 @@ from corelet._compile import LANES
 from corelet._types import Array, Matrix
 from corelet.lookup import steps
 from corelet.lookup.columns import Columns
+from corelet.lookup.descent import Descent, descend
 from corelet.lookup.means import N_PARTS, Means
-from corelet.lookup.steps import Descent, Form, Located, Weights
+from corelet.lookup.steps import Form, Located, Weights
 from corelet.model.basis import PlainBasis
 from corelet.model.lookup import Lookup
 from corelet.model.tables import Tables
@@ -248,7 +249,7 @@ class Member:
             step <= self.recipe.patience * self.best_step + 40 or not len(held)
         ):
             step = min(step + int(np.clip(step // 4, 12, 400)), until)
-            steps.descend(
+            descend(
                 self.form,
                 now,
                 views,

@@ -45,8 +45,10 @@ def file_content(model: Any, outer: InputFormat | None = None) -> bytes:
 def _oldest_version(fields: Fields) -> int:
     """The first format that can hold these fields."""
     params = fields["params"]
-    kinds = {column["kind"] for column in fields.get("encoding", {}).get("columns", ())}
-    if "effort" in params or kinds - {"number", "date", "category", "time", "gap", "text"}:
+    columns = fields.get("encoding", {}).get("columns", ())
+    kinds = {column["kind"] for column in columns}
+    is_new = "effort" in params or any("is_folded" in column for column in columns)
+    if is_new or kinds - {"number", "date", "category", "time", "gap", "text"}:
         return 3
     is_old = kinds <= {"number", "date", "category"} and not _NEWER & {*fields, *params}
     return 1 if is_old and params.get("loss") != "log_loss" else 2

@@ -281,6 +281,8 @@ class Text:
 
     name: str
     rarity: tuple[int, ...]
+    # Whether all spellings of a letter are one. Models of release 0.2.0 tell them apart.
+    is_folded: bool = False
 
     kind: ClassVar[str] = "text"
     role: ClassVar[str] = kind
@@ -297,7 +299,7 @@ class Text:
         """The features themselves."""
         from corelet.tables.text import text_features
 
-        return text_features(cells, self._weights)
+        return text_features(cells, self._weights, self.is_folded)
 
     def encode(self, features: Matrix, out: Array) -> None:
         out[:] = features.toarray()
@@ -306,7 +308,7 @@ class Text:
         return [f"{self.name}_{at}" for at in range(self.width)]
 
     def fields(self) -> Fields:
-        return {"rarity": self.rarity}
+        return {"rarity": self.rarity} | ({"is_folded": True} if self.is_folded else {})
 
     def is_valid(self) -> bool:
         return self.width > 0 and not self.width % 2 and bool(np.isfinite(self._weights).all())

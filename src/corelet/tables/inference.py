@@ -192,7 +192,7 @@ def _as_category(
     if rich and not forced and (tags := Tags.propose(name, spellings)):
         return tags
     if rich and wordy and not forced and n_levels > min(n_filled / 2, policy.AUTO_LEVELS):
-        return Text(name, rarities(as_text(cells)))
+        return Text(name, rarities(as_text(cells)), is_folded=True)
     most = limits.MAX_CATEGORIES if forced or rich else policy.AUTO_LEVELS
     if forced:
         limits.require_within(

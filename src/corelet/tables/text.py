@@ -9,11 +9,13 @@ from sklearn.preprocessing import normalize
 
 from corelet import policy
 from corelet._types import Array, Matrix
+from corelet.tables.vocabulary import fold_text
 
 
-def _counts(cells: Any, n_features: int) -> list[Matrix]:
+def _counts(cells: Any, n_features: int, is_folded: bool = True) -> list[Matrix]:
     """Of words, and of characters, each in half of the features."""
     texts = ["" if cell is None else str(cell) for cell in cells]
+    texts = list(map(fold_text, texts)) if is_folded else texts
     shared = {
         "n_features": n_features // 2,
         "alternate_sign": False,
@@ -34,9 +36,9 @@ def rarities(cells: Any) -> tuple[int, ...]:
     return tuple(np.rint(10 * rarity).astype(int).tolist())
 
 
-def text_features(cells: Any, weights: Array) -> Matrix:
+def text_features(cells: Any, weights: Array, is_folded: bool) -> Matrix:
     """Rows of unit length."""
-    halves = _counts(cells, len(weights))
+    halves = _counts(cells, len(weights), is_folded)
     for counts, own in zip(halves, np.split(weights, 2), strict=True):
         counts.data = (1 + np.log(counts.data)) * own[counts.indices]
         counts.eliminate_zeros()

@@ -7,7 +7,7 @@ import numpy as np
 
 from corelet import policy
 from corelet._types import Array, Matrix
-from corelet.cover.kmeans import lloyd
+from corelet.cover.kmeans import kmeans
 from corelet.kernels import Basis, Kernel, as_points
 from corelet.model import Cells, Expansion
 from corelet.problem import Problem
@@ -64,8 +64,8 @@ def _find_centres(
     sample: Block, n_cells: int, widening: float, dtype: np.dtype, seed: int
 ) -> tuple[Matrix, Array]:
     """The centres, and for each how much farther than it another may be and still get its rows."""
-    X, even = as_points(sample.X), np.ones(len(sample))
-    centres = lloyd(X, even, X[np.argsort(sample.uniform(seed))[:n_cells]], _KMEANS_ROUNDS)
+    X = as_points(sample.X)
+    centres = kmeans(replace(sample, weight=np.ones(len(sample))), n_cells, _KMEANS_ROUNDS, seed)
     metric = Basis(Kernel(), centres, dtype)
     nearest = parallel_map(lambda part: metric.nearest(X[part]), block_slices(len(sample)))
     cells, squared = (np.concatenate(parts) for parts in zip(*nearest, strict=True))

@@ -6,10 +6,8 @@ from functools import partial
 import numpy as np
 
 from corelet import policy
-from corelet._types import Matrix
-from corelet.cover.kmeans import lloyd
-from corelet.kernels import as_points
-from corelet.rows import Block, Dataset, seeds
+from corelet.cover.kmeans import kmeans
+from corelet.rows import Dataset, seeds
 from corelet.solvers.design import Design
 from corelet.solvers.rivals import solve_rivals
 from corelet.training.settings import Settings, require_core_memory
@@ -30,7 +28,8 @@ def train_rivals(data: Dataset, settings: Settings) -> Trained:
     n_points = int(np.clip(policy.RIVALS_WORK / work, *policy.RIVALS_POINTS))
     require_core_memory(data, settings, n_points, f"{len(data.strata):,} classes")
     seed = seeds.stream(settings.seed, "rivals")
-    basis = settings.basis(data, data.rows.apply(partial(_centres, count=n_points, seed=seed)))
+    points = data.rows.apply(partial(kmeans, count=n_points, n_rounds=_KMEANS_ROUNDS, seed=seed))
+    basis = settings.basis(data, points)
     problem = settings.problem.smoothed()
     solution = solve_rivals(
         Design.build(data.rows, data.n_rows, basis, settings.memory),
@@ -40,8 +39,3 @@ def train_rivals(data: Dataset, settings: Settings) -> Trained:
         progress=settings.progress,
     )
     return Trained.of(basis, solution)
-
-
-def _centres(rows: Block, count: int, seed: int) -> Matrix:
-    X = as_points(rows.X)
-    return lloyd(X, rows.weight, X[np.argsort(rows.uniform(seed))[:count]], _KMEANS_ROUNDS)

@@ -104,13 +104,10 @@ def find_layout(rows: list[list[str]], options: ReadOptions) -> Layout:
         _is_header(first[:width], body, options) if options.header is None else options.header
     )
     n_headers = int(has_header)
-    if has_header and options.skip_rows is None and _lists_choices(first[:width], body):
-        first, body, n_headers = _with_choices(first[:width], body[0]), body[1:], 2
-        options.notify(
-            "The table has two header rows, of questions and of their choices, which are joined. "
-            "Use `skip_rows` if that is wrong."
-        )
-    elif has_header and options.skip_rows is None and _is_second_header(rows[start + 1 :], width):
+    may_have_second = has_header and options.skip_rows is None
+    if has_choices := may_have_second and _lists_choices(first[:width], body):
+        first = _with_choices(first[:width], body[0])
+    if has_choices or (may_have_second and _is_second_header(rows[start + 1 :], width)):
         first, body, n_headers = _better_header(first, body[0], options), body[1:], 2
         options.notify(
             f"The table has two header rows; the names are taken from {first[:3]}. "
