@@ -3,17 +3,19 @@ import pandas as pd
 import polars as pl
 import pytest
 from conftest import make_customers
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.datasets import load_digits
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_estimator
 
 import corelet
 from corelet import CoresetClassifier, CoresetRegressor, CoresetSVC, policy
-from corelet.automatic.cells import Ridge, fit_ridge_cells
+from corelet.automatic.cells import Ridge, _mean_places, fit_ridge_cells
+from corelet.automatic.contest import Contest, Entry
+from corelet.kernels import Basis
 from corelet.model import Kernel
 from corelet.model.basis import PlainBasis
 from corelet.model.maps import Patches
@@ -21,6 +23,7 @@ from corelet.problem import Problem
 from corelet.problem.tasks import Regression
 from corelet.rows import Block, Dataset, split
 from corelet.training.settings import Settings
+from corelet.validation import Scored
 
 
 def needle(n_rows, seed=0):
@@ -151,3 +154,38 @@ def test_rows_beyond_the_sample_are_learned_from(monkeypatch):
     y = np.sin(4 * X[:, 0] * X[:, 1])
     few, many = (CoresetRegressor(random_state=0).fit(X[:n], y[:n]) for n in (700, 6000))
     assert 1 - many.score(X[6000:], y[6000:]) < (1 - few.score(X[6000:], y[6000:])) / 3
+
+
+@pytest.mark.parametrize("error", [0.3, 0.003])
+def test_a_blend_is_least_squares_however_small_the_loss(error):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(200_000, 1))
+    scores = [y + size * error * rng.normal(size=y.shape) for size in (1, 3)]
+    contest = Contest(Scored(y, y, np.ones(len(y)), np.arange(len(y))), Regression(1), None)
+    blend = contest.blend(*(Entry("", None, own, 0, None) for own in scores))
+    best = LinearRegression().fit(np.hstack(scores), y[:, 0])
+    np.testing.assert_allclose(blend.weights, best.coef_, atol=0.01)
+
+
+def test_the_mean_places_keep_the_distances_of_all_members():
+    X, y = needle(1000)
+    blend = CoresetClassifier(effort="fast", random_state=0).fit(X, y).model_.machine
+    (ensemble,) = blend.machines
+    X = X[:200].astype(np.float32)
+    each = [pdist(ensemble.places_of(at).transform(X, Basis), "sqeuclidean") for at in range(5)]
+    found, mean = (
+        pdist(_mean_places(ensemble, X).transform(X, Basis), "sqeuclidean"),
+        np.mean(each, 0),
+    )
+    assert np.abs(found - mean).mean() < np.abs(each - mean).mean() / 3
+
+
+@pytest.mark.parametrize(("lead", "n_members"), [(policy.SMOOTH_LEAD, 5), (1.0, 2)])
+def test_a_smooth_ensemble_gets_all_members_only_if_it_leads(monkeypatch, lead, n_members):
+    monkeypatch.setattr(policy, "SMOOTH_LEAD", lead)
+    monkeypatch.setattr(policy, "AUTO_SCORED_ROWS", 100)
+    X = np.random.default_rng(0).normal(size=(3100, 4))
+    model = CoresetRegressor(random_state=0).fit(
+        X, np.sin(X[:, 0] * X[:, 1]) * np.cos(X[:, 2] + X[:, 3])
+    )
+    assert f"{n_members} smooth lookup models" in model.history_["candidate"]

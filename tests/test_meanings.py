@@ -238,7 +238,7 @@ def _typed_frames():
     yield from (pl.DataFrame({"odd": cells}) for cells in in_polars)
 
 
-@pytest.mark.parametrize("X", _typed_frames())
+@pytest.mark.parametrize("X", list(_typed_frames()))
 @pytest.mark.filterwarnings("ignore:Column")
 def test_every_type_is_read_or_refused_by_name(X):
     try:

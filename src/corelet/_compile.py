@@ -1,6 +1,7 @@
 """Compile loops with Numba: on first use, cached on disk, and free of the GIL."""
 
 import inspect
+import multiprocessing
 import sys
 import zlib
 from collections.abc import Callable
@@ -27,7 +28,8 @@ _SHARED_SOURCES = {Path(__file__), Path(__file__).parent / "kernels" / "elementa
 
 @cache
 def _announce() -> None:
-    print("corelet: compiling its loops for this machine, once.", file=sys.stderr)
+    if multiprocessing.parent_process() is None:  # Or every worker of a pool would say it.
+        print("corelet: compiling its loops for this machine, once.", file=sys.stderr)
 
 
 def _sources(function: Any, seen: set[Any]) -> set[Path]:

@@ -30,6 +30,9 @@ def demo() -> None:
     from corelet.experiments import demo as story
     from corelet.exports import export
 
+    console.say(
+        "This takes under a minute. A first run spends most of it compiling corelet's loops."
+    )
     _show(story.run(export, Path(tempfile.mkdtemp(prefix="corelet-demo-"), "digits.c")), None)
 
 
