@@ -29,7 +29,7 @@ _SHARED_SOURCES = {Path(__file__), Path(__file__).parent / "kernels" / "elementa
 @cache
 def _announce() -> None:
     if multiprocessing.parent_process() is None:  # Or every worker of a pool would say it.
-        print("corelet: compiling its loops for this machine, once.", file=sys.stderr)
+        print("corelet: compiling its loops for this task. Later runs reuse them.", file=sys.stderr)
 
 
 def _sources(function: Any, seen: set[Any]) -> set[Path]:

@@ -68,7 +68,7 @@ def train(
     running: Running,
     fitting: Fitting,
 ) -> None:
-    """Train a model of classes, numbers or novelties on a few points."""
+    """Train a model for classification, regression or outlier detection."""
     from corelet.cli import console, fit, session
     from corelet.workflows.train import Extras, train
 

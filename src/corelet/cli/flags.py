@@ -167,7 +167,7 @@ class Model:
         _Split | None, _option(_MODEL, "Fit parts, which is larger and more accurate.")
     ] = None
     loss: Annotated[
-        _Loss, _option(_MODEL, "The loss. For numbers the default is the squared one too.")
+        _Loss, _option(_MODEL, "The loss. The default is the squared one, for regression too.")
     ] = "squared_hinge"
     epsilon: Annotated[
         float | None,
