@@ -47,7 +47,7 @@ class Tables:
         starts, numbers = self.ends - np.diff(self.ends, prepend=0), np.arange(len(self.ends))
         keys = np.repeat(numbers, self.ends - starts) + 1j * self.knots
         keys[self.ends - 1] = numbers + 0.5  # The last knot is no value's lower one.
-        return keys, numbers, self.knots[starts], self.knots[self.ends - 1]
+        return keys, numbers + 0j, self.knots[starts], self.knots[self.ends - 1]
 
     def part(self, lanes: slice | Array) -> "Tables":
         """The map to some of the vectors' entries."""
@@ -78,7 +78,7 @@ class Tables:
         low = keys.searchsorted(numbers + 1j * values, "right") - 1
         left, high = knots[low], low + 1
         share = ((values - left) / (knots[high] - left))[:, None]
-        looked_up = (1 - share) @ vectors[low] + share @ vectors[high]
+        looked_up = (1 - share) @ vectors.take(low, 0) + share @ vectors.take(high, 0)
         return np.asarray(looked_up[:, 0] + plain @ linear + self.origin)
 
     def undo(self, mapped: Array) -> Matrix:
