@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from sklearn.ensemble import IsolationForest
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import SGDOneClassSVM
@@ -102,6 +103,7 @@ def tuning(options):
         chosen = ", ".join(f"{key} = {value:.3g}" for key, value in search.best_params_.items())
         accuracy = 100 * search.score(task.X_test, task.y_test)
         print_row(f"`{type(search).__name__}`", chosen, f"{accuracy:.2f}", f"{seconds:.1f}")
+    get_reusable_executor(reuse=True).shutdown()  # Else joblib's workers idle for five minutes.
 
 
 def refining(options):
