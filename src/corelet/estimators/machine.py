@@ -305,8 +305,7 @@ def _doubts(data: Dataset, settings: Settings, trained: Trained) -> Iterator[str
     if last and trained.wants_more and last.gain >= policy.STILL_GAINING:
         yield (
             f"The core set stopped at its limit of {trained.machine.points.shape[0]:,} points "
-            "while "
-            "still gaining. Set `split` to 'auto', or raise `n_core` or `max_memory`."
+            "while still gaining. Set `split` to 'auto', or raise `n_core` or `max_memory`."
         )
     # Stages judge only a core set that is then kept.
     is_judged = (

@@ -143,8 +143,7 @@ def _warn_of_wild_targets(data: Dataset) -> None:
         if (wild := wild_value(y)) is not None:
             warn(
                 f"The target {name!r} has values far from the rest, such as {wild:g}, and "
-                "they will "
-                "decide the fit. If they are errors or mark gaps, drop those rows."
+                "they will decide the fit. If they are errors or mark gaps, drop those rows."
             )
 
 

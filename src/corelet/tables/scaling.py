@@ -56,7 +56,6 @@ def far_notice(name: str, extreme: float) -> str:
     """What to tell of a column with far cells."""
     return (
         f"Column {name!r} has values far from the rest, such as {extreme:g}, so it is scaled "
-        "without "
-        "them. If they mark gaps, leave those cells empty; if they are a long tail, take a "
-        "logarithm."
+        "without them. If they mark gaps, leave those cells empty; if they are a long tail, "
+        "take a logarithm."
     )

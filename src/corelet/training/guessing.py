@@ -13,8 +13,7 @@ from corelet.rows import Block, Dataset, Rows, seeds
 
 NO_BETTER_THAN_A_GUESS = (
     "The model is no better than always giving the commonest class, or the mean. Try another "
-    "`gamma` or a "
-    "larger `C` or `n_core`; for a rare class, weight it with `class_weight`."
+    "`gamma` or a larger `C` or `n_core`; for a rare class, weight it with `class_weight`."
 )
 
 

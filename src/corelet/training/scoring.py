@@ -146,9 +146,8 @@ def with_threshold(output: Classes, threshold: Any, held: Scored | None) -> Clas
         and np.average(held.y, weights=held.weight) > 2 / 3
     ):
         warnings.warn(
-            f"`threshold` is tuned to find {output.labels.tolist()[1]!r}, which sorts "
-            f"last but is the "
-            "common class. For the rare one, use 'f1_macro' or 'balanced_accuracy'.",
+            f"`threshold` is tuned to find {output.labels.tolist()[1]!r}, which sorts last but "
+            "is the common class. For the rare one, use 'f1_macro' or 'balanced_accuracy'.",
             stacklevel=2,
         )
     proba = np.quantile(output.probabilities(held.scores)[:, 1], np.linspace(0, 1, _N_THRESHOLDS))

@@ -139,7 +139,6 @@ def _require_closed_quotes(record: list[str], separator: str, width: int, last_l
     if not is_valid or (looks_like_rows and len(record) * width > 6):
         raise ValueError(
             f"Line {last_line - len(record) + 1} opens a quotation mark that it does not close, "
-            "which "
-            f"would swallow the next {len(record) - 1:,} line(s): {record[0].strip()[:60]!r}. "
-            "Mend it."
+            f"which would swallow the next {len(record) - 1:,} line(s): "
+            f"{record[0].strip()[:60]!r}. Mend it."
         )
