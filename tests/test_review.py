@@ -236,6 +236,7 @@ def test_shaps_plots_take_the_result(scored):
     [
         ("debt", lambda cells: 100 * cells, "lies outside its training range in 39. of 400"),
         ("income", lambda cells: cells * np.nan, "is empty in 400 of 400"),
+        ("debt", lambda cells: cells.mask(np.arange(400) < 60), "is empty in 60 of 400"),
         ("age", lambda cells: cells // 3 + 12, "has moved far"),
         ("region", lambda cells: "west", "has moved far"),
     ],

@@ -79,6 +79,21 @@ def _count(histogram: Histogram, X: Matrix, fills: Array) -> Array:
     return np.r_[len(x) - len(known), np.diff(np.r_[0, known.searchsorted(edges), len(known)])]  # type: ignore[no-any-return]
 
 
+def _index(old: Array, new: Array) -> tuple[float, float]:
+    """The stability index of two histograms' counts, less its noise; and that noise."""
+    (n_old, n_new), is_seen = (max(float(own.sum()), 1) for own in (old, new)), old + new > 0
+    # Both get the same small share in every bin, or one that is empty would be infinite.
+    rarity = 0.5 / min(n_old, n_new)
+    p, q = old[is_seen].astype(float) / n_old + rarity, new[is_seen] / n_new + rarity
+    chance = float(np.count_nonzero(old) - 1) * (1 / n_old + 1 / n_new)
+    return max(float((p - q) @ np.log(p / q)) - chance, 0.0), chance
+
+
+def _is_far(old: Array, new: Array) -> bool:
+    index, chance = _index(old, new)
+    return index > max(policy.DRIFTED, policy.DRIFT_MARGIN * chance)
+
+
 class Drift:
     """Counts new rows in the training rows' histograms, block by block."""
 
@@ -103,37 +118,32 @@ class Drift:
             counts += _count(histogram, X, fills)
         return self
 
-    def _each(self) -> Iterator[tuple[str, Histogram, Array, float, float]]:
-        """For each histogram: its column, itself, the new counts, their index, and its noise."""
-        for name, histogram, new in zip(self._names, self._histograms, self._counts, strict=True):
-            old = histogram.counts.astype(float)
-            is_seen = old + new > 0
-            # Both get the same small share in every bin, or one that is empty would be infinite.
-            rarity = 0.5 / max(min(old.sum(), new.sum()), 1)
-            p, q = (own[is_seen] / max(own.sum(), 1) + rarity for own in (old, new))
-            chance = (np.count_nonzero(old) - 1) * (1 / old.sum() + 1 / max(new.sum(), 1))
-            yield name, histogram, new, max(float((p - q) @ np.log(p / q)) - chance, 0.0), chance
+    def _each(self) -> Iterator[tuple[str, Histogram, Array]]:
+        """For each histogram: its column, itself, and the new counts."""
+        return zip(self._names, self._histograms, self._counts, strict=True)
 
     def indices(self) -> dict[str, float]:
         """Each column's population stability index, less what chance alone would give."""
         found: dict[str, float] = {}
-        for name, _, _, index, _ in self._each():
-            found[name] = max(float(index), found.get(name, 0.0))
+        for name, histogram, new in self._each():
+            found[name] = max(_index(histogram.counts, new)[0], found.get(name, 0.0))
         return found
 
     def notices(self) -> list[str]:
         """A sentence for each column that is newly empty, out of its range, or far from before."""
         found: dict[str, str] = {}
         least = max(policy.LEAST_STRAY_ROWS, policy.STRAY_SHARE * self.n_rows)
-        for name, (_, edges, old), new, index, chance in self._each():
+        for name, (_, edges, old), new in self._each():
             rows, usual_gaps = f"of {self.n_rows:,} rows", old[_GAPS] / old.sum()
+            is_far = self.n_rows >= policy.LEAST_DRIFT_ROWS and _is_far(old, new)
+            more_gaps = new[_GAPS] - 2 * usual_gaps * self.n_rows
+            is_far_by_gaps = is_far and more_gaps > 0 and not _is_far(old[_BELOW:], new[_BELOW:])
             if len(edges) and (outside := new[_BELOW] + new[_ABOVE]) >= least:
                 said = f"lies outside its training range in {outside:,} {rows}"
-            elif len(edges) and new[_GAPS] >= least + 2 * usual_gaps * self.n_rows:
+            elif len(edges) and (more_gaps >= least or is_far_by_gaps):
                 said = f"is empty in {new[_GAPS]:,} {rows}, and was in {usual_gaps:.0%} in training"
-            elif self.n_rows >= policy.LEAST_DRIFT_ROWS and index > max(
-                policy.DRIFTED, policy.DRIFT_MARGIN * chance
-            ):
+            elif is_far:
+                index = _index(old, new)[0]
                 said = f"has moved far since training, with a stability index of {index:.2f}"
             else:
                 continue
