@@ -12,7 +12,7 @@ from corelet._compile import compiled
 from corelet._types import Array, Matrix
 from corelet.kernels.tables import find_knot
 from corelet.lookup.steps import Located
-from corelet.rows import dense
+from corelet.rows import block_slices, dense, parallel_map
 from corelet.tables.encoding import Layout
 
 
@@ -80,6 +80,12 @@ class Columns:
 
     def locate(self, X: Matrix, levels: Array) -> Located:
         """The rows' places in the tables, without mean features."""
+        blocks = parallel_map(
+            lambda part: self._locate_block(X[part], levels[part]), block_slices(len(levels))
+        )
+        return Located._make(map(np.concatenate, zip(*blocks, strict=True)))
+
+    def _locate_block(self, X: Matrix, levels: Array) -> Located:
         n_numbers, starts = len(self.numbers), self.starts
         low = np.empty((X.shape[0], len(starts) - 1), np.int32)
         knots = np.concatenate([np.empty(0), *(number.knots for number in self.numbers)])
