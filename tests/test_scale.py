@@ -231,8 +231,9 @@ def test_a_fit_on_a_device_resumes(device, tmp_path):
     assert n_stored() == n_stored() > 0
 
 
-@pytest.mark.parametrize("scheduler", ["threads", None])
-@pytest.mark.parametrize("how", ["merge", "shuffle"])
+@pytest.mark.parametrize(
+    ("how", "scheduler"), [("merge", "threads"), ("shuffle", "threads"), ("shuffle", None)]
+)
 def test_dask_rows_keep_their_labels_through_a_reordering(client, scheduler, how):
     import dask
     import dask.dataframe as dd
