@@ -27,9 +27,7 @@ def quietly(function, *arguments):
 
 @given(
     st.lists(
-        st.tuples(st.integers(1000, 9999), st.integers(1, 12), st.integers(1, 12)),
-        min_size=1,
-        max_size=3,
+        st.tuples(st.integers(1000, 9999), st.integers(1, 12), st.integers(1, 12)), min_size=1
     ),
     st.lists(st.tuples(st.sampled_from(ODD_NUMBERS), st.sampled_from(ODD_DATES)), max_size=2),
 )

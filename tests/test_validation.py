@@ -167,8 +167,7 @@ def test_knots_come_from_all_of_a_sorted_table():
     rng = np.random.default_rng(0)
     x, heights = np.sort(rng.random(45_000)), rng.normal(size=12)
     X, y = x[:, None], heights[(12 * x).astype(int)]
-    model = CoresetRegressor("32kB", effort="fast", random_state=0).fit(X, y)
-    assert model.score(X[-15_000:], y[-15_000:]) > 0.85
+    assert CoresetRegressor("32kB", random_state=0).fit(X, y).score(X[-15_000:], y[-15_000:]) > 0.85
 
 
 def test_rows_beyond_the_sample_do_no_harm_beside_text(monkeypatch):
