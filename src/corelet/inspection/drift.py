@@ -13,7 +13,7 @@ from corelet.rows import dense
 from corelet.tables.columns import Number
 from corelet.tables.encoding import Encoding, TableEncoding
 
-_GAPS, _BELOW, _ABOVE = 0, 1, -1
+_GAPS, _BELOW, _ABOVE, _FILLED = 0, 1, -1, slice(1, None)
 
 
 def histograms_of(
@@ -81,11 +81,12 @@ def _count(histogram: Histogram, X: Matrix, fills: Array) -> Array:
 
 def _index(old: Array, new: Array) -> tuple[float, float]:
     """The stability index of two histograms' counts, less its noise; and that noise."""
-    (n_old, n_new), is_seen = (max(float(own.sum()), 1) for own in (old, new)), old + new > 0
+    old = old.astype(float)
+    n_old, n_new, is_seen = max(old.sum(), 1), max(new.sum(), 1), old + new > 0
     # Both get the same small share in every bin, or one that is empty would be infinite.
     rarity = 0.5 / min(n_old, n_new)
-    p, q = old[is_seen].astype(float) / n_old + rarity, new[is_seen] / n_new + rarity
-    chance = float(np.count_nonzero(old) - 1) * (1 / n_old + 1 / n_new)
+    p, q = old[is_seen] / n_old + rarity, new[is_seen] / n_new + rarity
+    chance = float((np.count_nonzero(old) - 1) * (1 / n_old + 1 / n_new))
     return max(float((p - q) @ np.log(p / q)) - chance, 0.0), chance
 
 
@@ -137,7 +138,7 @@ class Drift:
             rows, usual_gaps = f"of {self.n_rows:,} rows", old[_GAPS] / old.sum()
             is_far = self.n_rows >= policy.LEAST_DRIFT_ROWS and _is_far(old, new)
             more_gaps = new[_GAPS] - 2 * usual_gaps * self.n_rows
-            is_far_by_gaps = is_far and more_gaps > 0 and not _is_far(old[_BELOW:], new[_BELOW:])
+            is_far_by_gaps = is_far and more_gaps > 0 and not _is_far(old[_FILLED], new[_FILLED])
             if len(edges) and (outside := new[_BELOW] + new[_ABOVE]) >= least:
                 said = f"lies outside its training range in {outside:,} {rows}"
             elif len(edges) and (more_gaps >= least or is_far_by_gaps):
