@@ -64,6 +64,15 @@ def test_a_signal_leaves_no_scratch(cli, name):
     assert (process.returncode, list(Path("scratch").iterdir())) == (128 + number, [])
 
 
+def test_parquet_predictions_wait_in_the_scratch_folder(cli, customers, monkeypatch):
+    cli("train customers.csv --svm -o m.corelet")
+    Path("scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", "no such folder")
+    cli("predict m.corelet customers.csv -o answers.parquet --scratch scratch")
+    assert Path("answers.parquet").read_bytes().endswith(b"PAR1")
+    assert not list(Path("scratch").iterdir())
+
+
 def test_outputs_are_settled_before_the_fit(cli, customers, monkeypatch):
     assert cli(f"train customers.csv -o {os.devnull} --json").json()["model_bytes"] > 1000
     Path("folder").mkdir()

@@ -33,11 +33,22 @@ def _empty(dtype: Any, n_axes: int = 1) -> Array:
 
 
 _VECTOR, _MATRIX, _INDICES = _empty(f32), _empty(f32, 2), _empty(np.intp)
+_DOUBLES, _DOUBLE_MATRIX = _empty(float), _empty(float, 2)
 _ARCHITECTURE = Architecture(_INDICES, _VECTOR, _INDICES, _VECTOR, 0, 0, 0, 0)
 _PARAMS = Parameters._make([_MATRIX] * len(Parameters._fields))
 _ROWS = BinnedRows(_empty(np.int32, 2), _MATRIX, _MATRIX, _MATRIX)
-_STATE = OptimizerState._make(
-    [*[_VECTOR] * 4, _MATRIX, *[_VECTOR] * 3, *[_empty(float, 2)] * 2, _empty(np.int64)]
+_STATE = OptimizerState(
+    flat=_VECTOR,
+    averaged=_VECTOR,
+    learning_rates=_VECTOR,
+    weight_decay=_VECTOR,
+    bounds=_MATRIX,
+    first_moment=_VECTOR,
+    second_moment=_VECTOR,
+    gradient_scales=_VECTOR,
+    table_learning_rates=_DOUBLE_MATRIX,
+    table_second_moment=_DOUBLE_MATRIX,
+    counters=_empty(np.int64),
 )
 
 # The arguments of each loop, in the order of its parameters.
@@ -50,7 +61,7 @@ LOOKUP_LOOPS: dict[Any, tuple[Any, ...]] = {
 }  # fmt: skip
 TREE_LOOPS: dict[Any, tuple[Any, ...]] = {
     grow: (
-        _empty(np.uint8, 2), _INDICES, 0, _empty(float), Objective(0, 0.0, _MATRIX, _VECTOR), 0,
+        _empty(np.uint8, 2), _INDICES, 0, _DOUBLES, Objective(0, 0.0, _MATRIX, _VECTOR), 0,
         _MATRIX, _empty(np.intp, 2), _empty(np.uint32, 2), _INDICES, 0.0, 0.0,
         Grown(_empty(np.intp, 2), _empty(np.uint8, 2), _empty(f32, 3), _empty(f32, 4)),
     ),
@@ -64,7 +75,6 @@ STUDENT_LOOPS: dict[Any, tuple[Any, ...]] = {
 
 
 # Small loops that most fits need. They fill the time until the second process is done.
-_DOUBLES, _DOUBLE_MATRIX = _empty(float), _empty(float, 2)
 _SCORING_LOOPS = [
     (apply_profile, (_MATRIX, _VECTOR, _VECTOR, 0, False)),
     (apply_profile, (_DOUBLE_MATRIX, _DOUBLES, _DOUBLES, 0, False)),

@@ -129,7 +129,7 @@ class Automatic(Predictor):
 
     def _input_format(self) -> InputFormat:
         input_format = super()._input_format()
-        if "input_format_" in vars(self) or input_format.names:
+        if "input_format_" in vars(self):
             return input_format
         return input_format.filled_by(self.model_)
 

@@ -74,7 +74,7 @@ def predict(
         if not n_rows:
             raise ValueError(f"{data} has no rows.")
 
-    write_table(frames(), output)
+    write_table(frames(), output, scratch=workspace.scratch)
     for notice in drift.notices():
         workspace.notify(notice)
     return n_rows

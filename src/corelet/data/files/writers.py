@@ -77,13 +77,21 @@ def _for_csv(cells: pl.Series) -> pl.Series:
 
 
 def write_table(
-    frames: Iterable[pl.DataFrame], path: Path, *, header: bool = True, separator: str = ","
+    frames: Iterable[pl.DataFrame],
+    path: Path,
+    *,
+    header: bool = True,
+    separator: str = ",",
+    scratch: Path | None = None,
 ) -> None:
-    """Parquet, xlsx, JSON Lines, TSV, or for any other name CSV. ``-`` is standard output."""
+    """Parquet, xlsx, JSON Lines, TSV, or for any other name CSV. ``-`` is standard output.
+
+    Parquet's parts wait in ``scratch``, or else in the system's temporary folder.
+    """
     suffix = format_suffix(path)
     with _output(path) as file:
         if suffix == ".parquet":
-            _write_parquet(frames, file)
+            _write_parquet(frames, file, scratch)
         elif suffix == ".xlsx":
             _write_workbook(pl.concat(frames, how="vertical_relaxed"), file, header)
         elif suffix in (".jsonl", ".ndjson"):
@@ -107,9 +115,9 @@ def _write_csv(
         file.write(text.encode())
 
 
-def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes], scratch: Path | None) -> None:
     """Polars cannot append to Parquet, so each frame goes to a scratch file, and it joins those."""
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory(dir=scratch) as folder:
         parts = []
         for index, frame in enumerate(frames):
             frame.write_parquet(part := Path(folder, str(index)))

@@ -32,6 +32,7 @@ class MixedFrame:
         Whether the rows are to be passed on. Then no column's type names a level that no row has.
     has_cycles : bool, default=False
         Whether dates also give their hour, weekday and season, which a summary's teacher needs.
+
     Attributes
     ----------
     features : array of shape (n_rows, n_features)

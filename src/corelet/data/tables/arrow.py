@@ -1,7 +1,7 @@
 """PyArrow's arrays, and its reader of Parquet. Import this only where PyArrow is installed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +42,11 @@ def _converted(cells: Any) -> pl.Series:
     return pl.Series(cells)
 
 
-def parquet_frames(path: Path, n_cells: int) -> Iterator[pl.DataFrame]:
-    """A Parquet file's rows, about ``n_cells`` at a time, whatever the size of its row groups."""
+def parquet_frames(path: Path, batch_size: Callable[[int], int]) -> Iterator[pl.DataFrame]:
+    """A Parquet file's rows, ``batch_size(n_columns)`` at a time, whatever its row groups."""
     try:
         with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            n_rows = max(n_cells // max(len(file.schema_arrow), 1), 256)
+            n_rows = batch_size(len(file.schema_arrow))
             for batch in file.iter_batches(n_rows, use_threads=False):
                 yield pl.DataFrame({name: _converted(batch[name]) for name in batch.schema.names})
     except pa.ArrowException as error:

@@ -116,6 +116,9 @@ def _as_number(
     cells: pl.Series, n_filled: int, style: Style, is_forced: bool
 ) -> tuple[Number | None, Array]:
     """The first numeric kind that reads most of the cells, and the values that it parsed."""
+    # Every kind needs a digit, and trying them all takes most of the time of a small fit.
+    if cells.dtype == pl.String and not cells.str.contains(r"\p{N}").any():
+        return None, np.empty(0)
     for kind in NUMBERS:
         column = kind.propose(cells)
         if column is None:

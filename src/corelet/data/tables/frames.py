@@ -142,9 +142,7 @@ def flatten(frame: pl.DataFrame) -> pl.DataFrame:
     """Spread nested records, and numeric lists of one length, over columns with dotted names."""
     columns: list[pl.Series] = []
     for cells in frame.iter_columns():
-        if isinstance(
-            cells.dtype, pl.BaseExtension
-        ):  # Such as pandas' periods, which are numbered.
+        if isinstance(cells.dtype, pl.BaseExtension):  # Such as pandas' periods.
             cells = cells.ext.storage()
         if cells.dtype == pl.Array:
             cells = cells.arr.to_list()

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
@@ -28,17 +28,22 @@ _ARFF_ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(.
 
 def read_parquet(path: Path, options: ReadOptions) -> Iterator[Batch]:
     """By PyArrow if it is installed, for it has more types and is quicker in large row groups."""
-    read_frames: Callable[[Path, int], Iterator[pl.DataFrame]] = _parquet_frames
     if find_spec("pyarrow"):
         from corelet.data.tables.arrow import parquet_frames
 
-        read_frames = parquet_frames
-    for frame in read_frames(path, BATCH_CELLS):
+        frames = parquet_frames(path, _batch_size)
+    else:
+        frames = _parquet_frames(path)
+    for frame in frames:
         columns = frame.select(pl.exclude(r"^__index_level_.*$"))  # The index of a pandas frame.
         yield Batch(flatten(columns), has_header=True, has_nulls=True)
 
 
-def _parquet_frames(path: Path, n_cells: int) -> Iterator[pl.DataFrame]:
+def _batch_size(n_columns: int) -> int:
+    return max(BATCH_CELLS // max(n_columns, 1), 256)
+
+
+def _parquet_frames(path: Path) -> Iterator[pl.DataFrame]:
     """By slices, because Polars' batches would hold a whole row group in memory."""
     table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
     try:
@@ -48,7 +53,7 @@ def _parquet_frames(path: Path, n_cells: int) -> Iterator[pl.DataFrame]:
             "A column has a type that only PyArrow reads, such as a 256-bit decimal or a time zone "
             "of +05:30. Install corelet's 'arrow' extra."
         ) from error
-    n_rows = max(n_cells // max(n_columns, 1), 256)
+    n_rows = _batch_size(n_columns)
     for start in range(0, table.select(pl.len()).collect().item(), n_rows):
         yield table.slice(start, n_rows).collect()
 
