@@ -48,6 +48,9 @@ NUMBER_WIDENING = 3.0
 MANY_CLASSES_WIDENING = 3.5
 # Past this many rows a cell is cheaper to solve on a core set.
 MAX_EXACT_CELL = 6000
+# In regression that comes later. With cells of 6,000 to 7,000 rows on core sets, fits took up to
+# three times as long.
+MAX_EXACT_NUMBER_CELL = 9000
 # The rows that k-means samples for each cell.
 _SAMPLE_PER_CELL = 40
 # The fewest rows that k-means samples in all.
@@ -188,7 +191,8 @@ def _fit_cell(rows: Block, part_index: int, settings: Settings, dtype: np.dtype)
         return Part(as_points(rows.X[:1]), constants, rows.index[:1], 0.0, True)
 
     part = None
-    max_rows = min(max_exact_rows(settings, dtype), MAX_EXACT_CELL)
+    largest_cell = MAX_EXACT_NUMBER_CELL if problem.loss.on_residual else MAX_EXACT_CELL
+    max_rows = min(max_exact_rows(settings, dtype), largest_cell)
     if len(rows) <= max_rows and not wants_core_sets(settings, len(rows)):
         part = _solve_cell_exactly(rows, targets[:, needs_solving], settings, dtype)
     if part is None or not part.converged:
