@@ -126,6 +126,12 @@ def test_a_variation_that_does_harm_is_not_kept(monkeypatch):
     assert used[-1] == [harmless]
 
 
+def test_windows_with_their_channels_last_get_a_warning():
+    channels_last = np.tile(X, (1, 2, 1)).transpose(0, 2, 1)
+    with pytest.warns(UserWarning, match=r"6 channels of \d+ samples, pass X.transpose"):
+        CoresetClassifier(signal=True, effort="fast").fit(channels_last, y)
+
+
 def test_shrink_gives_a_model_of_signals(tmp_path):
     teacher = CoresetClassifier(signal=True, random_state=0).fit(X, y)
     small = corelet.shrink(teacher, X, max_flash="3kB", random_state=0)

@@ -53,7 +53,14 @@ def signal_format(X: Any) -> InputFormat:
     if arrays.is_dask(X):
         X = X.to_dask_array(lengths=True) if _is_frame(X) else X.compute_chunk_sizes()
         X = X[:: math.ceil(max(X.size, 1) / _DASK_SAMPLE_VALUES)].compute()
-    return InputFormat(fit_signal_encoding(as_windows(X)), Vocabulary(()))
+    encoding = fit_signal_encoding(as_windows(X))
+    n_channels, n_samples = encoding.shape
+    if n_channels > n_samples:
+        warn(
+            f"The windows are read as {n_channels} channels of {n_samples} samples. If they are "
+            f"{n_samples} channels of {n_channels} samples, pass X.transpose(0, 2, 1)."
+        )
+    return InputFormat(encoding, Vocabulary(()))
 
 
 def sample_frame(X: Any) -> Any:
