@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers.datasets import blobs, later_customers, make_customers
+from sklearn.base import clone, is_classifier
 
 import corelet
 from corelet import CoresetClassifier, CoresetODM, CoresetRegressor, CoresetSVC, CoresetSVR
@@ -55,3 +56,27 @@ def test_later_batches_may_have_gaps_and_late_columns_are_named():
         model.partial_fit(table[:60].assign(x0=np.nan), y[:60])
     with pytest.warns(UserWarning, match="first batch left out 'x0'"):
         model.partial_fit(table[60:], y[60:])
+
+
+def towns(n_rows, seed, names=("Oslo", "Rome"), shift=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"town": rng.choice(names, n_rows), "age": rng.normal(shift, 1, n_rows)})
+    X["income"] = rng.exponential(size=n_rows)
+    return X, X["income"] + (X["town"] == "Oslo") + rng.normal(0, 0.3, n_rows)
+
+
+@pytest.mark.filterwarnings("ignore:This model kept no rows")
+@pytest.mark.parametrize(
+    "model",
+    [CoresetRegressor(), CoresetClassifier(class_weight="balanced")],
+    ids=["regressor", "classifier"],
+)
+def test_drift_is_of_the_real_rows_though_core_points_stood_in_for_them(model):
+    batches = [towns(1500, 0), towns(100, 1, ("Oslo", "Rome", "Bern")), towns(800, 2, shift=8)]
+    model = clone(model).set_params(effort="fast", random_state=0)
+    for X, y in batches:
+        learn = model.partial_fit if hasattr(model, "model_") else model.fit
+        learn(X, y > 2.5 if is_classifier(model) else y)
+    all_rows = pd.concat([X for X, _ in batches])
+    assert max(model.drift(all_rows).values()) < 0.01
+    assert model.drift(towns(500, 3, shift=-3)[0])["age"] > 1

@@ -18,6 +18,7 @@ from corelet.core.rows.block import capped_probabilities
 from corelet.core.rows.memory import memory_budget
 from corelet.data.policy import AUTO_LEVELS, PILOT_ROWS
 from corelet.data.tables.columns import Category
+from corelet.data.tables.encoding import Encoding
 from corelet.data.tables.table_encoding import TableEncoding
 from corelet.data.tables.vocabulary import key_of
 from corelet.model import Classes, Expansion, Kernel, Linked, Mapped, Model, Trees
@@ -192,19 +193,21 @@ def with_new_levels(
         for column in encoding.columns
     )
     widened = replace(encoding, columns=columns)
-    # New levels come last in their column, so its old features are the first of its new span.
-    new_indices = np.concatenate(
-        [
-            span.start + np.arange(old_column.width)
-            for old_column, (_, span) in zip(encoding.columns, widened.spans(), strict=True)
-        ]
-    )
     n_old = encoding.n_features
     old_to_new = sparse.csr_matrix(
-        (np.ones(n_old, kept.X.dtype), (np.arange(n_old), new_indices)),
+        (np.ones(n_old, kept.X.dtype), (np.arange(n_old), moved_features(encoding, widened))),
         shape=(n_old, widened.n_features),
     )
     return widened, replace(kept, X=kept.X @ old_to_new)
+
+
+def moved_features(encoding: Encoding, widened: Encoding) -> Array:
+    """Each feature's index after the encoding has taken in new levels."""
+    if not isinstance(encoding, TableEncoding) or not isinstance(widened, TableEncoding):
+        return np.arange(encoding.n_features)
+    # New levels come last in their column, so its old features are the first of its new span.
+    pairs = zip(encoding.columns, widened.spans(), strict=True)
+    return np.concatenate([span.start + np.arange(old.width) for old, (_, span) in pairs])
 
 
 def _extend_levels(column: Category, counts: Counter[str]) -> Category:

@@ -28,6 +28,7 @@ from corelet.data.kept_rows import (
 from corelet.data.structure import by_copies
 from corelet.data.tables.table_encoding import TableEncoding
 from corelet.estimators.base import draw_seed, fitting
+from corelet.estimators.inspection.reference import updated_histograms
 from corelet.estimators.predictor import Predictor
 from corelet.model import Quantities
 
@@ -62,9 +63,15 @@ class Updatable(Predictor):
                 kept = core_points_as_rows(self) if "model_" in vars(self) else None
             if not is_classifier(self) and classes is not None:
                 raise ValueError("A regressor has no classes. Give weights as sample_weight=...")
+            old_format = None if kept is None else self._input_format()
             kept, X = self._take_batch(kept, X)
             batch = _as_kept(X, y, sample_weight, is_classifier(self))
-            self._learn_from(join_with_kept(kept, batch, classes))
+            data = join_with_kept(kept, batch, classes)
+            if kept is not None and old_format is not None:
+                encodings = old_format.encoding, self._input_format().encoding
+                histograms = updated_histograms(self.model_, kept, data, *encodings)
+                data = replace(data, histograms=histograms)
+            self._learn_from(data)
             if isinstance(output := self.model_.output, Quantities):
                 # As after fit, predictions take the shape of y.
                 output = replace(output, is_flat=arrays.n_axes(y) == 1)

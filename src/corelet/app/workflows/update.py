@@ -22,6 +22,7 @@ from corelet.data.tables.series import count_spellings
 from corelet.data.tables.table_encoding import TableEncoding
 from corelet.data.tables.vocabulary import LITERAL_MARKS, Vocabulary
 from corelet.estimators.encoded import as_encoded
+from corelet.estimators.inspection.reference import updated_histograms
 from corelet.estimators.model_file import file_size, save
 from corelet.estimators.policy import LEAST_INTERVAL_ROWS
 from corelet.estimators.svr import CoresetSVR
@@ -62,7 +63,9 @@ def update(
     if isinstance(estimator, CoresetSVR):  # The old intervals would not hold for the new model.
         estimator.set_params(intervals=len(old_rows) + n_rows >= LEAST_INTERVAL_ROWS)
     all_rows = Dataset.scan(spool.rows(), strata)
-    estimator._learn_from(replace(all_rows, source_format=expected))
+    encodings = old_format.encoding, expected.encoding
+    histograms = updated_histograms(model.model_, kept, all_rows, *encodings)
+    estimator._learn_from(replace(all_rows, source_format=expected, histograms=histograms))
     updated = as_encoded(estimator.set_params(max_memory=None, n_jobs=None))
     save(updated, output)
     return {

@@ -130,6 +130,8 @@ class Dataset:
     source_format: Any = None
     # Rounds synthetic rows to the nearest ones that their source could hold.
     rounding: Callable[[Array], Array] | None = None
+    # In an update, the columns' histograms over all rows so far, of which these are only some.
+    histograms: tuple[Any, ...] = ()
 
     @classmethod
     def scan(cls, rows: Rows, strata: Array) -> "Dataset":

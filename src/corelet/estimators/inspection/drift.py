@@ -125,9 +125,23 @@ def _bin_edges(sorted_values: Array, low: float, high: float, n_bins: int) -> Ar
         above, repeats = np.unique(np.searchsorted(distinct, quantiles), return_counts=True)
         above = np.union1d(above, above[repeats > 1] + 1).clip(1, len(distinct) - 1)
         cuts = (distinct[above - 1] + distinct[above]) / 2
+    return _edges_around(cuts, low, high)
+
+
+def _edges_around(cuts: Array, low: float, high: float) -> Array:
     slack = 1e-6 * max(abs(low), abs(high), 1e-30)
     edges = np.r_[low - slack, cuts, high + slack].clip(-_LARGEST, _LARGEST)
     return np.unique(edges.astype(np.float32))
+
+
+def widened(histogram: Histogram, lows: Array, highs: Array) -> Histogram:
+    """Return the histogram with outer bins that reach these ranges, of shape (n_features,)."""
+    if not len(histogram.edges):
+        return histogram
+    feature, edges = histogram.features[0], histogram.edges.copy()
+    low, high = _edges_around(np.empty(0), lows[feature], highs[feature])
+    edges[[0, -1]] = min(edges[0], low), max(edges[-1], high)
+    return histogram._replace(edges=edges)
 
 
 def _count(X: Matrix, features: Array, edges: Array, fills: Array) -> Array:
@@ -193,6 +207,13 @@ class Drift:
         for counts, histogram in zip(self._counts, self._histograms, strict=True):
             counts += _count(X, histogram.features, histogram.edges, fills)
         return self
+
+    def merged(self, old_factor: float) -> tuple[Histogram, ...]:
+        """Return histograms of the new rows and the old ones, whose counts take this factor."""
+        return tuple(
+            old._replace(counts=np.rint(old_factor * old.counts).astype(int) + new)
+            for _, old, new in self._comparisons()
+        )
 
     def indices(self) -> dict[str, float]:
         """Return each column's stability index. A column of tags gets that of its worst tag."""

@@ -9,12 +9,13 @@ from corelet._types import Array, Matrix
 from corelet.core.blurring import distinct_rows
 from corelet.core.kernels.batches import score_rows
 from corelet.core.rows import Block, Dataset, dense, seeds
+from corelet.data.kept_rows import KeptRows, moved_features
 from corelet.data.signals.encoding import SignalEncoding
 from corelet.data.tables.encoding import Encoding
 from corelet.estimators.inspection.background import matching_weights, neighbourhood_means
-from corelet.estimators.inspection.drift import histograms_of
+from corelet.estimators.inspection.drift import Drift, histograms_of, widened
 from corelet.model import Model
-from corelet.model.reference import Reference
+from corelet.model.reference import Histogram, Reference
 
 # The background's groups of neighbours are found among at most this many rows.
 BACKGROUND_SAMPLE = 2000
@@ -49,10 +50,7 @@ def reference_of(
         cumulative, (np.arange(len(rows)) + 0.5) * cumulative[-1] / len(rows)
     )
 
-    block_ranges = np.array(list(data.rows.map(_feature_ranges)))
-    lows = block_ranges[:, 0].min(axis=0)
-    highs = block_ranges[:, 1].max(axis=0)
-    histograms = histograms_of(rows.X[resampled], lows, highs, encoding)
+    histograms = data.histograms or histograms_of(rows.X[resampled], *_ranges(data), encoding)
 
     sample = np.random.default_rng(0).permutation(resampled)[:BACKGROUND_SAMPLE]
     background = background_weights = None
@@ -70,6 +68,37 @@ def reference_of(
     return Reference(histograms, background, background_weights, facts), rows.X[sample]
 
 
+def updated_histograms(
+    model: Model, kept: KeptRows, data: Dataset, old_encoding: Encoding, encoding: Encoding
+) -> tuple[Histogram, ...]:
+    """Count the rows that follow the ``kept`` ones in ``data`` into the model's histograms.
+
+    Core points that stand in for earlier rows are not distributed like them, so counting those
+    anew would show drift where there is none. Returns none if the kept rows tell as much.
+    """
+    histograms = model.reference.histograms if model.reference else ()
+    n_counted = int(histograms[0].counts.sum()) if histograms else 0
+    if n_counted <= len(kept.y):
+        return ()
+    moved, ranges = moved_features(old_encoding, encoding), _ranges(data)
+    histograms = tuple(
+        widened(old._replace(features=moved[old.features]), *ranges) for old in histograms
+    )
+    # Old and new rows are counted at one rate for each unit of their weight.
+    old_rate, total_weight = n_counted / kept.weight.sum(), data.weights.sum()
+    rate = min(old_rate, COUNTED_SAMPLE / total_weight)
+    seed = seeds.stream(0, "probe", int(total_weight))
+
+    def sampled(block: Block) -> Matrix:
+        is_new = block.index >= len(kept.y)
+        return block.thin(is_new * rate * block.weight, seed).X
+
+    counter = Drift(histograms, encoding)
+    for X in data.rows.map(sampled):
+        counter.add(X)
+    return counter.merged(rate / old_rate)
+
+
 def referring(model: Model, reference: Reference | None, X: Matrix) -> Model:
     """Attach the reference to the model, with its background weighted to the mean score of X."""
     if reference is not None and reference.background is not None and reference.weights is None:
@@ -77,6 +106,12 @@ def referring(model: Model, reference: Reference | None, X: Matrix) -> Model:
         background_scores = score_rows(model, reference.background, None)
         reference = replace(reference, weights=matching_weights(background_scores, mean_score))
     return replace(model, reference=reference)
+
+
+def _ranges(data: Dataset) -> tuple[Array, Array]:
+    """Return each feature's minimum and maximum over all rows."""
+    block_ranges = np.array(list(data.rows.map(_feature_ranges)))
+    return block_ranges[:, 0].min(axis=0), block_ranges[:, 1].max(axis=0)
 
 
 def _feature_ranges(block: Block) -> Array:
