@@ -14,7 +14,7 @@ from corelet.app.workflows.workspace import Workspace
 from corelet.core.atomic import check_outputs
 from corelet.core.progress import progress_bar
 from corelet.core.rows import use_threads
-from corelet.core.rows.memory import memory_budget, require_memory
+from corelet.core.rows.memory import memory_budget, require_memory, returning_freed_arrays
 from corelet.data.files.options import ReadOptions
 from corelet.data.tables.dialect import Style
 
@@ -75,6 +75,8 @@ def start(
     memory = _working_memory(running.memory)
     checkpoint = fitting.checkpoint
     with ExitStack() as stack:
+        if running.memory:
+            stack.enter_context(returning_freed_arrays())
         if checkpoint is not None:
             from corelet.core.rows.checkpoint import open_checkpoint
 

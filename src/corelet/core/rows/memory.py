@@ -1,7 +1,10 @@
 """The memory budget: reading one, choosing a default, and refusing what exceeds it."""
 
+import ctypes
+import platform
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 
@@ -18,6 +21,11 @@ _CGROUP_FILES = {
         r"^total_(?:in)?active_file (\d+)",
     ),
 }
+# Two options of glibc's mallopt, and the most to which glibc itself raises the second.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD = -1, -3, 32 << 20
+# Arrays from this size on go back to the system. On 3,000 columns, a budget of 700 MB then peaked
+# at 570 MB, against 620 to 740 MB.
+_RETURNED_BYTES = 4 << 20
 
 
 def free_memory(
@@ -49,6 +57,23 @@ def memory_budget(memory: int | str | None) -> int:
     if memory is None:
         return free_memory() // 2
     return parse_size(memory, "The memory budget")
+
+
+@contextmanager
+def returning_freed_arrays() -> Iterator[None]:
+    """Stop glibc from keeping each thread's freed blocks, which no plan can allow for."""
+
+    def set_threshold(n_bytes: int) -> None:
+        if platform.libc_ver()[0] == "glibc":
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_MMAP_THRESHOLD, n_bytes)
+            mallopt(_M_TRIM_THRESHOLD, 2 * n_bytes)
+
+    set_threshold(_RETURNED_BYTES)
+    try:
+        yield
+    finally:
+        set_threshold(_LARGEST_MMAP_THRESHOLD)
 
 
 def parse_size(text: int | str, subject: str) -> int:
