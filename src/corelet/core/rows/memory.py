@@ -24,7 +24,7 @@ _CGROUP_FILES = {
 # Two options of glibc's mallopt, and the most to which glibc itself raises the second.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD = -1, -3, 32 << 20
 # Arrays from this size on go back to the system. On 3,000 columns, a budget of 700 MB then peaked
-# at 570 MB, against 620 to 740 MB.
+# under 600 MB, and without this at 620 to 740 MB.
 _RETURNED_BYTES = 4 << 20
 
 
