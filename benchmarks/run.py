@@ -1,7 +1,7 @@
 """Run the benchmarks, and write their tables into the manual.
 
 Every result is kept in a folder, so the same command goes on where an interrupted run stopped.
-Run nothing else meanwhile. All of it takes about three hours on two cores.
+Run nothing else meanwhile. All of it takes over two hours on two cores.
 """
 
 import argparse
